@@ -1,0 +1,1 @@
+"""The lossd server. Imports point one way: server → api → engine → losses."""
