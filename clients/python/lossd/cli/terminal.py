@@ -1,0 +1,36 @@
+"""What the commands show to a person."""
+
+import unicodedata
+from collections.abc import Collection, Sequence
+
+_REORDERING = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069\u2028\u2029"
+_ESCAPES = {
+    code: ascii(chr(code))[1:-1] for code in (*range(0x20), *range(0x7F, 0xA0), *map(ord, _REORDERING))
+}
+
+
+class CommandError(Exception):
+    """A failure that the user can mend. It is shown as one line, with no traceback."""
+
+
+def printable(text: str) -> str:
+    """The text with its control characters spelled out, so that it can't drive the terminal or fake a line."""
+    return text.translate(_ESCAPES)
+
+
+def table(rows: Sequence[Sequence[str]], right: Collection[int] = (), indent: str = "") -> str:
+    """Rows as aligned columns. The columns numbered in `right` are aligned to the right."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    lines = []
+    for row in cells:
+        gaps = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
+        padded = [gaps[i] + cell if i in right else cell + gaps[i] for i, cell in enumerate(row)]
+        lines.append((indent + "  ".join(padded)).rstrip())
+    return "\n".join(lines)
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text if not unicodedata.combining(c))
