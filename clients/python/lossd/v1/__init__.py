@@ -1,0 +1,1 @@
+"""Stubs that protos/generate makes from protos/lossd/v1."""
