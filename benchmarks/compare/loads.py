@@ -1,0 +1,94 @@
+"""Load generators. They send prepared bytes, so they cost every server the same small share of the cores."""
+
+import http.client
+import re
+import struct
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import grpc
+
+from benchmarks import wire
+from benchmarks.harness import Server, WrongReply, median_seconds
+from benchmarks.wire import Exchange
+
+_GRPC_PREFIX = struct.Struct(">BI")  # not compressed, length
+_CONNECTIONS = 16  # enough to reach every worker
+
+
+def http_rate(server: Server, exchange: Exchange, seconds: int, callers: int = 64) -> float:
+    """Calls a second."""
+    return _wrk(server, exchange, seconds, callers)[0] * exchange.calls
+
+
+def http_lone_latency(server: Server, exchange: Exchange, seconds: int) -> float:
+    """The median in microseconds."""
+    return _wrk(server, exchange, seconds, callers=1)[1]
+
+
+def _wrk(server: Server, exchange: Exchange, seconds: int, callers: int) -> tuple[float, float]:
+    with tempfile.NamedTemporaryFile() as body, tempfile.NamedTemporaryFile() as replies:
+        Path(body.name).write_bytes(exchange.body)
+        command = ["wrk", "-t1", f"-c{callers}", f"-d{seconds}", "--timeout=10"]
+        command += [f"-H{name}: {value}" for name, value in exchange.headers.items()]
+        command += [f"-s{Path(__file__).with_name('wrk.lua')}", server.http + exchange.path]
+        output = subprocess.check_output([*command, "--", body.name, replies.name], text=True)
+        rate, latency, failed = map(float, output.splitlines()[-1].split())
+        distinct = replies.read().split(b"\0")[:-1]
+    if failed or not distinct:
+        raise WrongReply(f"{failed:.0f} requests failed:\n{output}")
+    for reply in distinct:
+        exchange.check(reply)
+    return rate, latency
+
+
+def http_large_latency(server: Server, exchange: Exchange, seconds: int) -> float:
+    """A lone caller's median in milliseconds. Replies land in one buffer, to keep page faults out of it."""
+    connection = http.client.HTTPConnection("127.0.0.1", server.http_port)
+    buffer = memoryview(bytearray(2 * len(exchange.body)))
+
+    def call() -> memoryview:
+        connection.request("POST", exchange.path, exchange.body, exchange.headers)
+        reply = connection.getresponse()
+        if reply.status != 200:
+            raise WrongReply(reply.read().decode())
+        return buffer[: reply.readinto(buffer)]
+
+    try:
+        return 1e3 * median_seconds(call, seconds, exchange.check)
+    finally:
+        connection.close()
+
+
+def grpc_rate(server: Server, exchange: Exchange, seconds: int, in_flight: int = 64) -> float:
+    """Calls a second. h2load keeps no replies, so all are checked by size, and a few meanwhile in full."""
+    with tempfile.NamedTemporaryFile() as body, wire.channel(server) as channel:
+        Path(body.name).write_bytes(_GRPC_PREFIX.pack(0, len(exchange.body)) + exchange.body)
+        command = ["h2load", f"-c{_CONNECTIONS}", f"-m{in_flight // _CONNECTIONS}", f"-D{seconds}"]
+        command += ["-Hcontent-type: application/grpc", "-Hte: trailers", f"-d{body.name}"]
+        command += [f"http://127.0.0.1:{server.grpc_port}{exchange.path}"]
+        call = channel.unary_unary(exchange.path)
+        reply = call(exchange.body)
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as h2load:
+            while h2load.poll() is None:
+                exchange.check(call(exchange.body))
+                time.sleep(0.25)
+            output = h2load.communicate()[0]
+
+    def count(pattern: str) -> int:
+        return int(re.findall(pattern, output)[0])
+
+    answered = count(r"(\d+) succeeded")
+    # A gRPC error has status 200 and no message, so it shows as missing bytes.
+    if count(r"(\d+) failed") or count(r"\((\d+)\) data") < answered * (_GRPC_PREFIX.size + len(reply)):
+        raise WrongReply(f"some calls failed:\n{output}")
+    return answered / seconds * exchange.calls
+
+
+def grpc_large_latency(server: Server, exchange: Exchange, seconds: int) -> float:
+    """A lone caller's median in milliseconds."""
+    with wire.channel(server) as channel:
+        call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(exchange.path)
+        return 1e3 * median_seconds(lambda: call(exchange.body), seconds, exchange.check)

@@ -1,0 +1,142 @@
+"""The rows of the comparison: what each server is sent, and the ratio that lossd must reach."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+
+from benchmarks import wire
+from benchmarks.compare import clients, loads, memory
+from benchmarks.harness import Server
+from benchmarks.problem import NARROW, SMALL, WIDE, Problem, cross_entropy
+
+Measure = Callable[[Server, int], float]
+problem = cache(cross_entropy)
+_triton_json = partial(wire.oip_json, batch_axis=True)
+_triton_binary = partial(wire.oip_binary, batch_axis=True)
+_triton_grpc = partial(wire.oip_grpc, batch_axis=True)
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    unit: str
+    must: float
+    measures: dict[str, Measure]  # by server; the ratio is against the best peer unless `against` names one
+    against: str | None = None
+    large: tuple[int, int] | None = None  # the shape whose kernel lossd must have compiled first
+
+
+@dataclass(frozen=True)
+class Limit:
+    title: str
+    unit: str
+    most: float
+    measure: Callable[[], float]
+
+
+def _sending(
+    load: Callable[..., float], encode: Callable[[Problem], wire.Exchange], shape: tuple[int, int] = SMALL
+) -> Measure:
+    return lambda server, seconds: load(server, encode(problem(shape)), seconds)
+
+
+def _small_problems(count: int) -> list[Problem]:
+    return [cross_entropy(SMALL) for _ in range(count)]
+
+
+def _packing(load: Callable[..., float], encode: Callable[..., wire.Exchange]) -> Measure:
+    return lambda server, seconds: load(server, encode(*_small_problems(64)), seconds)
+
+
+def _small_json(load: Callable[..., float]) -> dict[str, Measure]:
+    plain = _sending(load, wire.rest_json)
+    return {"lossd": plain, "mosec": plain, "triton": _sending(load, _triton_json), "fastapi": plain}
+
+
+def _concurrent(rate: Callable[[Server, list[Problem], int], float]) -> Measure:
+    return lambda server, seconds: rate(server, _small_problems(256), seconds)
+
+
+def _large_rest(shape: tuple[int, int]) -> Row:
+    load = loads.http_large_latency
+    measures = {
+        "lossd": _sending(load, wire.rest_binary, shape),
+        "triton": _sending(load, _triton_binary, shape),
+    }
+    return Row(f"16 MB in and out, binary REST, {shape[0]:,}×{shape[1]:,}", "ms", 2, measures, large=shape)
+
+
+def _large_grpc(shape: tuple[int, int]) -> Row:
+    load = loads.grpc_large_latency
+    measures = {
+        "lossd": _sending(load, wire.grpc_unary, shape),
+        "triton": _sending(load, _triton_grpc, shape),
+    }
+    return Row(f"16 MB in and out, gRPC, {shape[0]:,}×{shape[1]:,}", "ms", 1.5, measures, large=shape)
+
+
+def _tritonclient(batch_axis: bool) -> Measure:
+    return lambda server, seconds: clients.tritonclient_large_latency(
+        server, problem(WIDE), seconds, batch_axis
+    )
+
+
+ROWS = {
+    "json": Row("One small JSON call a request, 64 callers", "calls/s", 1.5, _small_json(loads.http_rate)),
+    "json-lone": Row(
+        "One small JSON call a request, a lone caller", "µs", 2, _small_json(loads.http_lone_latency)
+    ),
+    "json-batch": Row(
+        "64 small JSON calls a request (the peer takes one)",
+        "calls/s",
+        2,
+        {
+            "lossd": _packing(partial(loads.http_rate, callers=16), wire.rest_batch),
+            "mosec": _sending(partial(loads.http_rate, callers=256), wire.rest_json),
+        },
+    ),
+    "grpc-packed": Row(
+        "64 small calls a gRPC message (the peer takes one)",
+        "calls/s",
+        5,
+        {
+            "lossd": _packing(partial(loads.grpc_rate, in_flight=16), wire.grpc_batch),
+            "triton": _sending(partial(loads.grpc_rate, in_flight=256), _triton_grpc),
+        },
+    ),
+    "grpc-unary": Row(
+        "One small call a gRPC message, 64 callers",
+        "calls/s",
+        0.75,
+        {
+            "lossd": _sending(loads.grpc_rate, wire.grpc_unary),
+            "triton": _sending(loads.grpc_rate, _triton_grpc),
+            "empty": _sending(loads.grpc_rate, wire.grpc_empty),
+        },
+        against="empty",
+    ),
+    "async-client": Row(
+        "256 concurrent small calls, each side's asyncio client",
+        "calls/s",
+        3,
+        {"lossd": _concurrent(clients.async_client_rate), "triton": _concurrent(clients.tritonclient_rate)},
+    ),
+    "rest-wide": _large_rest(WIDE),
+    "rest-narrow": _large_rest(NARROW),
+    "grpc-wide": _large_grpc(WIDE),
+    "grpc-narrow": _large_grpc(NARROW),
+    "tritonclient": Row(
+        "16 MB in and out, tritonclient over HTTP on both",
+        "ms",
+        1.5,
+        {"lossd": _tritonclient(batch_axis=False), "triton": _tritonclient(batch_axis=True)},
+        large=WIDE,
+    ),
+}
+
+LIMITS = {
+    "memory-idle": Limit("An idle worker", "MB", 400, memory.idle_worker),
+    "memory-call": Limit(
+        "Added by a 200 MB REST call", "× its request plus its reply", 1.5, memory.large_call
+    ),
+}
