@@ -113,15 +113,15 @@ def free_port() -> int:
         return listener.getsockname()[1]
 
 
-def wait_until(ready: Callable[[], object], what: str, patience: float = 90) -> None:
+def wait_until(ready: Callable[[], object], process: psutil.Popen, patience: float = 90) -> None:
     """Poll until `ready` returns without an error."""
     deadline = time.monotonic() + patience
     while True:
         try:
             ready()
         except Exception as error:
-            if time.monotonic() > deadline:
-                raise SystemExit(f"{what} was not ready in {patience:.0f} s: {error}") from error
+            if process.poll() is not None or time.monotonic() > deadline:
+                raise SystemExit(f"`{' '.join(process.args)}` did not get ready: {error}") from error
             time.sleep(0.2)
         else:
             return

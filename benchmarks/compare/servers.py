@@ -35,12 +35,11 @@ def _peer(name: str) -> Iterator[Server]:
     command = [PEERS / "peer", "serve", name, http_port, grpc_port]
     with harness.running(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         server = Server(process, http_port, grpc_port)
-        what = f"`peers/peer serve {name} PORT`"
         if name == "triton":
-            harness.wait_until(lambda: urllib.request.urlopen(f"{server.http}/v2/health/ready"), what)
+            harness.wait_until(lambda: urllib.request.urlopen(f"{server.http}/v2/health/ready"), process)
         else:
             call = wire.rest_json(cross_entropy(SMALL))
-            harness.wait_until(lambda: wire.post(server, call), what)
+            harness.wait_until(lambda: wire.post(server, call), process)
         yield server
 
 
@@ -48,5 +47,5 @@ def _peer(name: str) -> Iterator[Server]:
 def _empty_handler() -> Iterator[Server]:
     port = harness.free_port()
     with harness.running([sys.executable, PEERS / "empty_grpc_server.py", port]) as process:
-        harness.wait_until(lambda: socket.create_connection(("127.0.0.1", port)).close(), "the empty handler")
+        harness.wait_until(lambda: socket.create_connection(("127.0.0.1", port)).close(), process)
         yield Server(process, 0, port)
