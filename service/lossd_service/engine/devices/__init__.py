@@ -1,0 +1,1 @@
+"""Where blocks run, and how their arrays get there and back."""

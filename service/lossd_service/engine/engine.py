@@ -1,0 +1,168 @@
+"""The engine's front: prepare a call, submit it, get its outcome."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+
+from lossd.errors import Internal, InvalidArgument, LossdError, NotFound, ResourceExhausted, Unavailable
+from lossd.result import Result
+from lossd.tensors import Ref
+
+from .devices.copies import Copies
+from .devices.cpu import Cpu
+from .kernels.cache import Kernels
+from .planning import fields
+from .planning.plan import Plan, make_plan
+from .running.cut import Cut, Workshop
+from .running.job import Job, Observer, Outcome
+from .running.joined import SMALL, Batcher, Member, joinable
+from .running.linear import Linear
+from .running.pool import Pool
+
+log = logging.getLogger("lossd.engine")
+
+
+class Tensors(Protocol):
+    def get(self, ref: str) -> np.ndarray: ...
+
+
+class _Route(NamedTuple):
+    member: Member | None  # if the call is joined
+    reply_size: int
+    size: int
+
+
+class Engine:
+    """Serves one event loop, and is made inside it. With no `kernel_cache` it never compiles."""
+
+    def __init__(
+        self,
+        device: str = "auto",
+        threads: int = 1,
+        store: Tensors | None = None,
+        kernel_cache: Path | None = None,
+        max_reply_size: int = 256 << 20,
+        observer: Observer | None = None,
+    ) -> None:
+        if device.startswith("cuda") and not torch.cuda.is_available():
+            raise ValueError(f"--device {device} needs a GPU, but torch {torch.__version__} finds none")
+        torch.set_num_threads(1)  # blocks run side by side instead
+        self.cpu = Cpu(threads)
+        self.kernels = Kernels(kernel_cache, threads)
+        self._store = store
+        self._max_reply_size = max_reply_size
+        self._workshop = Workshop(Pool(threads), self.kernels, Copies(4096), observer)
+        self._batcher = Batcher(self.kernels, observer)
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def prepare(
+        self, loss: str, gradient: bool, tensors: Mapping[str, Any], options: Mapping[str, Any]
+    ) -> Job:
+        """Checks all of a call but its tensors' values. `tensors` are arrays or refs, and are never written to."""
+        refs: dict[str, str] = {}
+        try:
+            signature = tuple([(name, array.dtype, array.shape) for name, array in tensors.items()])
+            plan = make_plan(loss, gradient, signature, tuple(options.items()))
+        except (
+            AttributeError,
+            TypeError,
+            LossdError,
+        ):  # a ref, a list, a number as an input; or a real fault
+            tensors, options, refs = self._sorted(loss, tensors, options)
+            signature = tuple([(name, array.dtype, array.shape) for name, array in tensors.items()])
+            plan = make_plan(loss, gradient, signature, tuple(options.items()))
+        route = plan.memo.get(_Route) or self._route(plan)
+        if route.reply_size > self._max_reply_size:
+            raise ResourceExhausted(
+                f"the reply would hold {route.reply_size:,} bytes, "
+                f"but --max-request-size allows {self._max_reply_size:,}; send fewer rows a call"
+            )
+        return Job(plan, tensors, refs, route.reply_size, route.size)
+
+    def submit(self, job: Job, done: Callable[[Outcome], object]) -> None:
+        """Calls `done` once, later, on the event loop."""
+        job.done, job.arrived = done, time.perf_counter()
+        if member := job.plan.memo[_Route].member:
+            self._batcher.add(job, member)
+        else:
+            task = asyncio.create_task(self._run_cut(job))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+    async def run(self, job: Job) -> Result:
+        future: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        self.submit(job, lambda outcome: future.done() or future.set_result(outcome))
+        try:
+            outcome = await future
+        except asyncio.CancelledError:
+            job.cancel(Unavailable("the call was abandoned"))
+            raise
+        if isinstance(outcome, LossdError):
+            raise outcome
+        return outcome
+
+    def info(self) -> dict[str, Any]:
+        return {
+            "devices": [{"name": "cpu", "threads": self.cpu.lanes}],
+            "torch": torch.__version__,
+            "compiled": self.kernels.info(),
+        }
+
+    def close(self) -> None:
+        self.kernels.close()
+        self._workshop.pool.close()
+
+    def _sorted(
+        self, loss: str, tensors: Mapping[str, Any], options: Mapping[str, Any]
+    ) -> tuple[dict[str, np.ndarray], dict[str, Any], dict[str, str]]:
+        """Sorts fields into arrays, options and refs by their names, whichever way they came."""
+        entry = fields.find_loss(loss)
+        fields.check_names(entry, [*tensors, *options])
+        for name in tensors.keys() & options.keys():
+            raise InvalidArgument(f"`{name}` is given twice", name)
+        arrays, plain, refs = {}, {}, {}
+        for name, value in {**tensors, **options}.items():
+            if name not in fields.input_names(entry):
+                plain[name] = fields.option_value(name, value)
+            elif isinstance(value, Ref) or (isinstance(value, str) and value.startswith("sha256:")):
+                arrays[name], refs[name] = self._stored(name, value), value
+            elif value is not None:
+                arrays[name] = fields.input_value(name, value)
+        return arrays, plain, refs
+
+    def _stored(self, name: str, ref: str) -> np.ndarray:
+        if self._store is None:
+            raise NotFound("this server stores no tensors", name)
+        try:
+            return self._store.get(ref)
+        except LossdError as error:
+            raise type(error)(f"{name}: {error.message}", name) from None
+
+    def _route(self, plan: Plan) -> _Route:
+        member = plan.memo[Member] = Member(plan) if joinable(plan) else None
+        scratch = 0 if member else (Linear if plan.linear else Cut).scratch(plan, self.cpu)
+        route = plan.memo[_Route] = _Route(member, plan.reply_size, plan.reply_size + scratch)
+        return route
+
+    async def _run_cut(self, job: Job) -> None:
+        outcome: Outcome
+        inline = sum(array.size for array in job.tensors.values()) + job.plan.elements <= SMALL
+        try:
+            run = Linear if job.plan.linear else Cut
+            outcome = await run(
+                job, self.cpu, self._workshop, inline and not job.plan.loss.traits.scratch
+            ).run()
+        except LossdError as error:
+            outcome = error.with_traceback(None)  # its frames hold the reply's arrays
+        except MemoryError:
+            outcome = ResourceExhausted("the service ran out of memory for this call")
+        except Exception:
+            log.exception("%s failed", job.loss)
+            outcome = Internal(f"{job.loss} failed in the service")
+        job.done(outcome)

@@ -1,0 +1,165 @@
+"""The one function that every kernel runs: a block's checks, terms, weights and derivatives."""
+
+import functools
+import math
+import operator
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from lossd_service.losses import LOSSES, Axes, Form, Input, Terms
+from lossd_service.losses.inputs import SHARED
+
+Arguments = Mapping[str, Tensor]
+_ROWS = (Axes.CLASSES, Axes.EXAMPLE_CLASSES, Axes.VECTOR, Axes.EXAMPLE)
+
+
+class Formula(NamedTuple):
+    """A loss with all that is fixed at compile time. Calling it on a block fills the block's outputs.
+
+    The arguments are the loss's inputs and numeric options, and then as needed:
+
+    - `sample_weight`: per term. 0 leaves a term out, and NaN marks it as bad.
+    - `factor`: what derivatives are multiplied by, one number or one per term.
+    - `curvature`: adds that much of the squared gradient to the Hessian.
+    - `scale`: what `terms` are multiplied by.
+    - the outputs `sum`, `terms`, `gradients.NAME` and `hessians.NAME`.
+
+    A term with a bad input or an undefined result comes out as NaN, and so does `sum`.
+    """
+
+    loss: str
+    form_index: int
+    constants: tuple[tuple[str, Any], ...]
+    dtype: str
+    transposed: bool  # one axis follows the class axis
+
+    @property
+    def form(self) -> Form:
+        return LOSSES[self.loss].forms[self.form_index]
+
+    def __call__(self, arguments: Arguments) -> None:
+        form, weight = self.form, arguments.get("sample_weight")
+        counted = None if weight is None else weight != 0
+        inputs = self.inputs(arguments) | {"counted": counted}
+        terms = form.evaluate(inputs)
+        value, rank = terms.value, terms.value.dim()
+        valid = [*_inputs_valid(form, inputs, rank), *(_all(rule.holds, rank) for rule in terms.rules)]
+
+        for key, name, derivative in _derivatives(form, inputs, terms, arguments):
+            if counted is not None:
+                derivative = torch.where(_across(counted, derivative), derivative, 0.0)
+            self._classes_last(name, arguments[key]).copy_(derivative)
+            largest = _greatest(derivative, rank)
+            valid.append(largest == largest)
+
+        if valid:
+            value = torch.where(functools.reduce(operator.and_, valid), value, math.nan)
+        if weight is not None and counted is not None:
+            value = torch.where(counted, value * weight, 0.0)
+        if "terms" in arguments:
+            arguments["terms"].copy_(value * arguments["scale"] if "scale" in arguments else value)
+        if "sum" in arguments:
+            arguments["sum"].copy_(value.sum(dtype=torch.float64))
+
+    def inputs(self, arguments: Arguments) -> dict[str, Any]:
+        """The arguments as the loss's function takes them."""
+        dtype = getattr(torch, self.dtype)
+        inputs = {**dict(self.constants), **arguments}
+        for name, declared in self.form.inputs.items():
+            if declared.axes is not Axes.LABEL and name in arguments:
+                tensor = self._classes_last(name, arguments[name])
+                inputs[name] = tensor if tensor.dtype is dtype else tensor.to(dtype)
+        return inputs
+
+    def _classes_last(self, name: str, tensor: Tensor) -> Tensor:
+        return tensor.movedim(-2, -1) if self.transposed and self.form.inputs[name].axes in _ROWS else tensor
+
+
+def _inputs_valid(form: Form, inputs: Mapping[str, Any], rank: int) -> Iterator[Tensor]:
+    for name, declared in form.inputs.items():
+        if name in inputs and declared.axes not in SHARED:
+            yield from _tests(declared, inputs[name], rank)
+
+
+def _tests(declared: Input, tensor: Tensor, rank: int) -> Iterator[Tensor]:
+    # The least and the greatest value stand for a row: both carry a NaN along.
+    if declared.floor:
+        yield declared.floor(_least(tensor, rank))
+    if declared.ceiling:
+        yield declared.ceiling(_greatest(tensor, rank))
+    if declared.row_test:
+        yield _all(declared.row_test(tensor), rank)
+
+
+def _least(tensor: Tensor, rank: int) -> Tensor:
+    return tensor if tensor.dim() == rank else tensor.amin(tuple(range(rank - tensor.dim(), 0)))
+
+
+def _greatest(tensor: Tensor, rank: int) -> Tensor:
+    return tensor if tensor.dim() == rank else tensor.amax(tuple(range(rank - tensor.dim(), 0)))
+
+
+def _all(holds: Tensor, rank: int) -> Tensor:
+    return holds if holds.dim() == rank else holds.flatten(rank).all(-1)
+
+
+def _across(per_term: Tensor, like: Tensor) -> Tensor:
+    extra = like.dim() - per_term.dim()
+    return per_term[(..., *(None,) * extra)] if extra and per_term.dim() else per_term
+
+
+def _derivatives(
+    form: Form, inputs: Mapping[str, Any], terms: Terms, arguments: Arguments
+) -> Iterator[tuple[str, str, Tensor]]:
+    """Each derivative asked for, weighted: its argument's name, its input's name and its values."""
+    wanted = [(at, name) for at, name in enumerate(form.outputs) if f"gradients.{name}" in arguments]
+    if not wanted:
+        return
+    weight, dtype = arguments.get("sample_weight"), terms.value.dtype
+    factor = (arguments["factor"] if weight is None else arguments["factor"] * weight).to(dtype)
+    if terms.gradient is None:
+        gradients = _autograd(form, inputs, factor.expand_as(terms.value))
+    else:
+        slopes = _each(terms.gradient())
+        gradients = {name: slopes[at] * _across(factor, slopes[at]) for at, name in wanted}
+    for _, name in wanted:
+        yield f"gradients.{name}", name, gradients[name]
+    if f"hessians.{wanted[0][1]}" not in arguments:
+        return
+    bends = (
+        _each(terms.hessian())
+        if terms.hessian
+        else [_autograd_hessian(form, inputs, n) for n in form.outputs]
+    )
+    for at, name in wanted:
+        hessian = bends[at] * _across(factor, bends[at])
+        if "curvature" in arguments:
+            hessian = hessian + arguments["curvature"] * gradients[name] * gradients[name]
+        yield f"hessians.{name}", name, hessian
+
+
+def _each(derivatives: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return derivatives if isinstance(derivatives, tuple) else (derivatives,)
+
+
+def _autograd(form: Form, inputs: Mapping[str, Any], factor: Tensor) -> dict[str, Tensor]:
+    leaves = {name: inputs[name].detach().requires_grad_() for name in form.outputs}
+    with torch.enable_grad():
+        value = form.evaluate({**inputs, **leaves}).value
+        found = torch.autograd.grad(value, list(leaves.values()), factor, materialize_grads=True)
+    return dict(zip(leaves, found, strict=True))
+
+
+def _autograd_hessian(form: Form, inputs: Mapping[str, Any], name: str) -> Tensor:
+    """Terms are single elements here, so the derivative of the summed gradient is the diagonal."""
+    leaf = inputs[name].detach().requires_grad_()
+    with torch.enable_grad():
+        (slope,) = torch.autograd.grad(
+            form.evaluate({**inputs, name: leaf}).value.sum(), leaf, create_graph=True
+        )
+        if not slope.requires_grad:
+            return torch.zeros_like(slope)
+        return torch.autograd.grad(slope.sum(), leaf, materialize_grads=True)[0]

@@ -1,0 +1,194 @@
+"""How a call's tensors fall into terms.
+
+Terms form a grid of `rows` × `inner`. Every input but the shared ones is seen as
+(rows, *event, inner), where `event` is what one term takes of it. That is always a plain
+reshape: with a class axis in the middle, `inner` spans the axes after it.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from lossd.errors import InvalidArgument
+from lossd_service.losses import Axes, Form
+
+from .fields import WEIGHT
+
+Shape = tuple[int, ...]
+Block = tuple[slice, slice]
+
+
+@dataclass(slots=True)
+class Layout:
+    terms: Shape
+    rows: int
+    inner: int = 1
+    examples: int = 1
+    classes: int = 0
+    transposed: bool = False  # in the kernel's inputs, one axis follows the class axis
+    keeps_inner: bool = False  # that axis is `inner`; otherwise kernels get the grid flattened
+    events: dict[str, Shape] = field(default_factory=dict)
+    spread: dict[str, Shape] = field(default_factory=dict)  # inputs that stand for several terms a value
+
+    @property
+    def width(self) -> int:
+        """The most numbers that a term takes of one input."""
+        return max(map(math.prod, self.events.values()))
+
+    def grid(self, name: str, array: np.ndarray) -> np.ndarray:
+        if name in self.spread:
+            array = np.broadcast_to(array.reshape(self.spread[name]), self.terms)
+        return array.reshape(self.rows, *self.events.get(name, ()), self.inner)
+
+    def kernel_shape(self, name: str) -> Shape:
+        event = self.events.get(name, ())
+        return (-1, *event, self.inner) if self.keeps_inner else (-1, *event)
+
+
+def cut(rows: int, inner: int, terms: int) -> list[Block]:
+    """The grid in order, in blocks of about `terms` terms."""
+    if inner <= terms:
+        step = terms // inner
+        return [(slice(start, min(start + step, rows)), slice(0, inner)) for start in range(0, rows, step)]
+    return [
+        (slice(row, row + 1), slice(start, min(start + terms, inner)))
+        for row in range(rows)
+        for start in range(0, inner, terms)
+    ]
+
+
+def alike(one: Shape, other: Shape) -> bool:
+    """Equal, but for one trailing axis of length 1 on either side."""
+    return one == other or one == (*other, 1) or other == (*one, 1)
+
+
+def lay_out(form: Form, shapes: Mapping[str, Shape], axis: int | None, rows: int | None = None) -> Layout:
+    """Checks the shapes against the form. `axis` is None where the default -1 stands; `rows` fixes the grid."""
+    first, shape = form.first, shapes[form.first]
+    layout, expected = _geometry(form, shape, axis)
+    for name, given in shapes.items():
+        axes = Axes.TERM if name == WEIGHT else form.inputs[name].axes
+        if name == WEIGHT:
+            _place_weight(layout, given)
+        elif axes is Axes.COLUMN:
+            _place_column(layout, name, given, shape)
+        elif axes is Axes.LIST:
+            if given[:-1] != layout.terms and not (given == (0,) and not layout.rows):
+                raise _misfit(name, given, f"{(*layout.terms, 'S')} to go with {first} of shape {shape}")
+            layout.events[name] = given[-1:] or (1,)
+        else:
+            fits, event = expected[axes]
+            if not any(alike(given, one) for one in fits) and (math.prod(shape) or math.prod(given)):
+                advice = _other_axis(shape, given) if axes is Axes.LABEL else ""
+                raise _misfit(name, given, f"{fits[0]} to go with {first} of shape {shape}{advice}")
+            if event is not None:
+                layout.events[name] = event
+            if form.axes is Axes.TERM and given == layout.terms[:-1] and not layout.spread:
+                layout.terms = given
+    if form.axes is Axes.TERM and layout.rows:
+        layout.rows = rows or _rows_without_copying(layout)
+        layout.inner = math.prod(layout.terms) // layout.rows
+    return layout
+
+
+_Expected = dict[Axes, tuple[list[Shape], Shape | None]]
+
+
+def _geometry(form: Form, shape: Shape, axis: int | None) -> tuple[Layout, _Expected]:
+    """The terms that the first input makes, and for each kind of input its fitting shapes and its event."""
+    expected: _Expected = {}
+    event: Shape
+    labels: Shape
+    if form.axes in (Axes.CLASSES, Axes.EXAMPLE_CLASSES):
+        if shape == (0,):  # an empty list cannot show its classes
+            anything: _Expected = {axes: ([shape], ()) for axes in Axes}
+            return Layout(shape, 0, examples=0), anything
+        at = _class_axis(form.first, shape, axis)
+        before, classes, after = shape[:at], shape[at], shape[at + 1 :]
+        inner, examples = math.prod(after), math.prod(before)
+        if form.axes is Axes.CLASSES:
+            layout = Layout((*before, *after), examples, inner, examples, classes, inner > 1, inner > 1)
+            event, labels = (classes,), ()
+        else:
+            examples, outer, tail = math.prod(before[:1]), math.prod(before[1:]), (inner,) * (inner > 1)
+            layout = Layout(before[:1], examples, 1, examples, classes, inner > 1)
+            event, labels = (outer, classes, *tail), (outer, *tail)
+        expected[Axes.LABEL] = [(*before, *after), (*before, 1, *after)], labels
+        expected[Axes.PER_CLASS] = [(classes,)], None
+        expected[Axes.CLASS_PAIRS] = [(classes, classes)], None
+    else:
+        split = {Axes.TERM: len(shape), Axes.EXAMPLE: 1, Axes.VECTOR: -1, Axes.SEQUENCE: -2}[form.axes]
+        if shape == (0,):
+            split = 1
+        elif len(shape) < -split:
+            raise _misfit(form.first, shape, "(N, D)" if split == -1 else "(N, T, C)")
+        terms, event = shape[:split], shape[split:]
+        if form.axes is Axes.EXAMPLE:
+            event = (math.prod(event),)
+        if math.prod(terms) and not math.prod(event):
+            raise InvalidArgument(f"{form.first} has shape {shape}, so its rows are empty", form.first)
+        layout = Layout(terms, math.prod(terms), examples=math.prod(shape[:1]))
+    expected[Axes.TERM] = [layout.terms], ()
+    expected[form.axes] = [shape], event
+    return layout, expected
+
+
+def _class_axis(name: str, shape: Shape, axis: int | None) -> int:
+    if not shape:
+        raise InvalidArgument(f"{name} is a single number, but needs a row of classes", name)
+    if axis is None:
+        if len(shape) >= 4:
+            raise InvalidArgument(
+                f"{name} has {len(shape)} axes, so give the class `axis`: 1 for NCHW, -1 for NHWC", "axis"
+            )
+        axis = -1
+    if not -len(shape) <= axis < len(shape):
+        raise InvalidArgument(f"axis is {axis}, but {name} has shape {shape}", "axis")
+    if shape[axis] < 2:
+        raise InvalidArgument(
+            f"{name} has shape {shape}, but needs at least two classes along axis {axis}; "
+            "for one score per example use `binary_cross_entropy`",
+            name,
+        )
+    return axis % len(shape)
+
+
+def _other_axis(shape: Shape, labels: Shape) -> str:
+    for axis in range(len(shape)):
+        if labels in ((*shape[:axis], *shape[axis + 1 :]), (*shape[:axis], 1, *shape[axis + 1 :])):
+            return f"; these labels would fit axis={axis}"
+    return ""
+
+
+def _place_weight(layout: Layout, given: Shape) -> None:
+    terms = layout.terms
+    layout.events[WEIGHT] = ()
+    if alike(given, terms):
+        return
+    for leading in (given, given[:-1] if given[-1:] == (1,) else given):
+        if leading == terms[: len(leading)]:
+            layout.spread[WEIGHT] = (*leading, *(1,) * (len(terms) - len(leading)))
+            return
+    raise _misfit(WEIGHT, given, f"{terms}, the shape of the terms, or that of their leading axes")
+
+
+def _place_column(layout: Layout, name: str, given: Shape, shape: Shape) -> None:
+    columns = shape[-1:] if len(shape) > 1 else ()
+    if not (alike(given, ()) or alike(given, shape[-1:])):
+        raise _misfit(name, given, f"{columns} with one number per column, or a single number")
+    layout.events[name] = ()
+    layout.spread[name] = (*(1,) * (len(layout.terms) - 1), math.prod(given)) if layout.terms else ()
+
+
+def _rows_without_copying(layout: Layout) -> int:
+    """A grid on which spread inputs are views."""
+    for name, spread in layout.spread.items():
+        if math.prod(spread) > 1:
+            return math.prod(spread) if name == WEIGHT else math.prod(layout.terms[:-1])
+    return layout.rows
+
+
+def _misfit(name: str, given: Shape, needed: str) -> InvalidArgument:
+    return InvalidArgument(f"{name} has shape {given}, but needs {needed}".replace("'", ""), name)

@@ -1,0 +1,170 @@
+"""Words for what a kernel only marks as NaN: which input, which index, and why."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lossd.errors import InvalidArgument
+from lossd_service.losses import Axes, Input
+from lossd_service.losses.inputs import NonNegative
+
+from ..devices.cpu import as_tensor, plain
+from ..planning.fields import WEIGHT
+from ..planning.layout import Shape
+from ..planning.plan import FLOAT32, FLOAT64, NARROW_FLOATS, Plan
+from .job import undefined
+
+
+def spell(value: float) -> str:
+    if math.isfinite(value):
+        return f"{value:.0f}" if value == int(value) and abs(value) < 1e16 else f"{value:.9g}"
+    return "NaN" if value != value else "Infinity" if value > 0 else "-Infinity"
+
+
+def place(name: str, index: Iterable[object]) -> str:
+    inside = ", ".join(map(str, index))
+    return f"{name}[{inside}]" if inside else name
+
+
+def first_outside(declared: Input, values: Tensor) -> int | None:
+    inside = values == values
+    for test in filter(None, (declared.floor, declared.ceiling)):
+        inside &= test(values)
+    return None if inside.all() else _first(~inside)
+
+
+def out_of_domain(name: str, declared: Input, index: Iterable[object], value: float) -> InvalidArgument:
+    must = "" if value != value else f", but must be {declared.domain}"
+    return InvalidArgument(f"{place(name, index)} is {spell(value)}{must}", name)
+
+
+def check_whole(
+    name: str, declared: Input, array: np.ndarray, offset: int = 0, shape: Shape | None = None
+) -> None:
+    """Raises for the first bad value. `array` may be the part of a tensor of `shape` that starts at `offset`."""
+    flat, step = array.reshape(-1), 1 << 18
+    for start in range(0, flat.size, step):
+        values = as_tensor(
+            plain(flat[start : start + step], FLOAT32 if flat.dtype in NARROW_FLOATS else FLOAT64)
+        )
+        if first_outside(declared, torch.stack(values.aminmax())) is None:
+            continue
+        if (at := first_outside(declared, values)) is not None:
+            index = np.unravel_index(offset + start + at, array.shape if shape is None else shape)
+            raise out_of_domain(name, declared, index, values[at].item())
+
+
+def explain(plan: Plan, tensors: Mapping[str, np.ndarray], terms: np.ndarray) -> InvalidArgument:
+    """The error behind the terms that came out as NaN, given by their flat positions."""
+    if not len(terms):
+        return undefined(plan)
+    # Where rows interact, one bad row spoils every term.
+    for term in terms if plan.loss.traits.coupled else terms[:1]:
+        if error := Term(plan, tensors, int(term)).fault():
+            return error
+    return Term(plan, tensors, int(terms[0])).undefined()
+
+
+class Term:
+    """One term's part of each input, with the class axis last, and where each value came from."""
+
+    def __init__(
+        self, plan: Plan, tensors: Mapping[str, np.ndarray], term: int, output: Tensor | None = None
+    ) -> None:
+        self.plan, layout = plan, plan.layout
+        self.values: dict[str, Tensor] = {}
+        self.offsets: dict[str, np.ndarray] = {}
+        row, inner = divmod(term, layout.inner)
+        for name, event in layout.events.items():
+            if name in layout.spread:
+                spread = layout.spread[name]
+                at = np.minimum(np.unravel_index(term, layout.terms), np.array(spread) - 1) if spread else ()
+                offsets = np.array(np.ravel_multi_index(tuple(at), spread) if spread else 0)
+            else:
+                size = math.prod(event)
+                offsets = (row * size + np.arange(size).reshape(event)) * layout.inner + inner
+            if layout.transposed and len(event) == 3:
+                offsets = offsets.swapaxes(-2, -1)
+            self.offsets[name] = np.asarray(offsets)
+            if name in tensors:
+                self.values[name] = as_tensor(np.array(tensors[name].reshape(-1)[offsets], FLOAT64))
+            elif output is not None:
+                self.values[name] = output.double().reshape(event)
+        self.shared = {name: as_tensor(plain(tensors[name], plan.compute)) for name in plan.shared}
+
+    def fault(self) -> InvalidArgument | None:
+        plan = self.plan
+        for name, declared in {WEIGHT: NonNegative, **plan.form.inputs}.items():
+            if name not in self.values:
+                continue
+            given = self.values[name].reshape(-1)
+            values = self.values[name].to(getattr(torch, plan.compute.name))
+            if declared.axes is Axes.LABEL:
+                if error := self._label_fault(name, given):
+                    return error
+            elif (at := first_outside(declared, given if name == WEIGHT else values.reshape(-1))) is not None:
+                return out_of_domain(name, declared, self._index(name, at), given[at].item())
+            elif declared.row_test and not (holds := declared.row_test(values)).all():
+                return InvalidArgument(f"{self._row(name, _first(~holds), 1)} {declared.row_fault}", name)
+        for name, holds, fault in self._evaluate():
+            if not holds.all():
+                if holds.numel() < self.values[name].numel():
+                    return InvalidArgument(f"{self._row(name)} {fault}", name)
+                at = _first(~holds)
+                value = spell(self.values[name].reshape(-1)[at].item())
+                return InvalidArgument(f"{place(name, self._index(name, at))} is {value}, {fault}", name)
+        return None
+
+    def undefined(self) -> InvalidArgument:
+        name = self.plan.form.first
+        if not self.plan.options["scale"]:
+            return undefined(self.plan)
+        infinite = [
+            f"{place(name, self._index(name, at))} is {spell(values.reshape(-1)[at].item())}"
+            for name, values in self.values.items()
+            for at in values.reshape(-1).isinf().nonzero()[:2, 0].tolist()
+        ]
+        if not infinite and self.plan.loss.traits.finish:
+            return InvalidArgument(f"{self.plan.loss.name} is infinite, so it has no defined gradient", name)
+        cause = " and ".join(infinite[:3]) or f"{self._row(name)} is too extreme for {self.plan.compute.name}"
+        return InvalidArgument(f"{cause}, so {self.plan.loss.name} has no defined result there", name)
+
+    def _label_fault(self, name: str, labels: Tensor) -> InvalidArgument | None:
+        classes = self.plan.layout.classes
+        whole = labels == labels.round()
+        good = (whole & (labels >= 0) & (labels < classes)) | (labels == self.plan.options["ignore_index"])
+        if good.all():
+            return None
+        at = _first(~good)
+        value = labels[at].item()
+        why = (
+            f"there are {classes} classes (0 to {classes - 1})" if whole[at] else "a label is a whole number"
+        )
+        return InvalidArgument(f"{place(name, self._index(name, at))} is {spell(value)}, but {why}", name)
+
+    def _evaluate(self) -> Iterable[tuple[str, Tensor, str]]:
+        plan = self.plan
+        arguments = {name: values[None] for name, values in self.values.items()} | self.shared
+        arguments |= {name: torch.tensor(value, dtype=torch.float64) for name, value in plan.numbers.items()}
+        if plan.labels:
+            arguments[plan.labels] = arguments[plan.labels].long().clamp(0, plan.layout.classes - 1)
+        return plan.form.evaluate(plan.formula._replace(transposed=False).inputs(arguments)).rules
+
+    def _index(self, name: str, at: int) -> tuple[int, ...]:
+        return tuple(map(int, np.unravel_index(self.offsets[name].reshape(-1)[at], self.plan.shapes[name])))
+
+    def _row(self, name: str, row: int = 0, axes: int | None = None) -> str:
+        """Names a row, or with no `axes` all of the term's part, as `logits[1]` or `logits[1, :, 0]`."""
+        length = math.prod(self.offsets[name].shape[-axes:] if axes else self.offsets[name].shape)
+        start, end = self._index(name, row * length), self._index(name, (row + 1) * length - 1)
+        index = [one if one == other else ":" for one, other in zip(start, end, strict=True)]
+        while index[-1:] == [":"]:
+            index.pop()
+        return place(name, index)
+
+
+def _first(mask: Tensor) -> int:
+    return int(mask.reshape(-1).byte().argmax())

@@ -1,0 +1,68 @@
+"""A call on its way through the engine."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Protocol
+
+import numpy as np
+
+from lossd.errors import InvalidArgument, LossdError
+from lossd.result import Result
+
+from ..planning.plan import Plan
+
+Outcome = Result | LossdError
+
+
+class Observer(Protocol):
+    def block(
+        self, path: str, device: str, calls: int, elements: int, waited: float, took: float
+    ) -> None: ...
+
+    def device_lost(self) -> None: ...
+
+
+class Job:
+    __slots__ = ("arrived", "done", "error", "loss", "plan", "refs", "reply_size", "size", "tensors")
+
+    done: Callable[[Outcome], object]
+    arrived: float
+
+    def __init__(
+        self, plan: Plan, tensors: Mapping[str, np.ndarray], refs: dict[str, str], reply_size: int, size: int
+    ) -> None:
+        self.plan = plan
+        self.tensors = tensors
+        self.refs = refs  # of the tensors that are stored
+        self.reply_size = reply_size
+        self.size = size  # bytes of reply and scratch
+        self.loss = plan.loss.name
+        self.error: LossdError | None = None
+
+    def cancel(self, error: LossdError) -> None:
+        """Ends the job with `error` before its next block."""
+        self.error = self.error or error
+
+
+def reduced(plan: Plan, total: float, count: float, penalty: float = 0.0) -> float:
+    """The call's value."""
+    scale = plan.options["scale"]
+    if plan.options["reduction"] == "mean":
+        total = total / count if count else 0.0
+    if plan.loss.traits.finish:
+        total = plan.loss.traits.finish(total)[0]
+    value = scale * (total + penalty)
+    if value != value or count == math.inf:
+        raise undefined(plan, count)
+    return value
+
+
+def undefined(plan: Plan, count: float = 0.0) -> InvalidArgument:
+    if count == math.inf:
+        return InvalidArgument("sample_weight adds up to more than a float64 holds", "sample_weight")
+    if not plan.options["scale"]:
+        return InvalidArgument("scale is 0 and the loss is infinite, so the result is undefined", "scale")
+    name = "features" if plan.linear else plan.form.first
+    return InvalidArgument(
+        f"{name} gives infinities that cancel, so {plan.loss.name} has no defined result", name
+    )

@@ -1,0 +1,126 @@
+"""Losses of a distribution over classes."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from .inputs import ClassWeight, Distribution, Labels, Logits, SoftLabels, TargetDistribution
+from .numerics import Given, Softmax, categorical, floored, indicator, one_hot, or_zero, pick
+from .options import EPSILON, number
+from .registry import Terms, Traits, loss
+
+
+def weighted_log_loss(model: Softmax | Given, weights: Tensor, epsilon: Tensor | None = None) -> Terms:
+    """−Σ weights·log q."""
+    log, live = floored(model.log, weights, epsilon)
+    return Terms(-or_zero(weights * log).sum(-1), lambda: model.gradient(live), lambda: model.hessian(live))
+
+
+def label_log_loss(
+    model: Softmax | Given, labels: Tensor, epsilon: Tensor | None = None, class_weight: Tensor | None = None
+) -> Terms:
+    """`weighted_log_loss` of one-hot weights, without making them."""
+    if isinstance(model, Given):
+        rows, label = model.q, Given(pick(model.q, labels))
+        log = label.log
+    else:
+        rows, (log, miss) = model.logits, model.at(labels)
+    weight = torch.ones_like(log) if class_weight is None else class_weight[labels][..., None]
+    log, live = floored(log, weight, epsilon)
+
+    def gradient() -> Tensor:
+        if isinstance(model, Given):
+            return torch.where(one_hot(labels, rows), label.gradient(live), 0.0)
+        return torch.where(one_hot(labels, rows), -live * miss, model.exp * (live * model.inverse))
+
+    def hessian() -> Tensor:
+        if isinstance(model, Given):
+            return torch.where(one_hot(labels, rows), label.hessian(live), 0.0)
+        return model.hessian(live)
+
+    value = -log if class_weight is None else -or_zero(weight * log)
+    return Terms(value[..., 0], gradient, hessian)
+
+
+@loss(logits=Logits, probabilities=Distribution)
+def entropy(logits: Tensor | None, probabilities: Tensor) -> Terms:
+    """Shannon's entropy, in nats.
+
+    −Σ q log q per row
+    """
+    model = categorical(logits, probabilities)
+    value = -or_zero(model.q * model.log).sum(-1)
+    if logits is None:
+        return Terms(value, lambda: -1 - model.log)
+    return Terms(value, lambda: -or_zero(model.q * (model.log + value[..., None])))
+
+
+@loss(logits=Logits, probabilities=Distribution, target=TargetDistribution, epsilon=EPSILON)
+def kl_divergence(
+    logits: Tensor | None, probabilities: Tensor, target: Tensor, epsilon: Tensor | None
+) -> Terms:
+    """The Kullback-Leibler divergence KL(t‖q), averaged over rows.
+
+    Σ t log(t / q) per row
+    """
+    model = categorical(logits, probabilities)
+    log, live = floored(model.log, target, epsilon)
+    log_target, _ = floored(target.log(), target, epsilon)
+    return Terms(or_zero(target * (log_target - log)).sum(-1), lambda: model.gradient(live))
+
+
+@loss(
+    Traits(hessian=True),
+    logits=Logits,
+    probabilities=Distribution,
+    target=(Labels, SoftLabels),
+    class_weight=ClassWeight,
+    label_smoothing=number(0.0, "The share of the target spread over all classes.", neutral=True, ge=0, le=1),
+    epsilon=EPSILON,
+    logit_scale=number(1.0, "Multiplies the logits first.", neutral=True, needs="logits", gt=0),
+    softcap=number(None, "s: the scaled logits become s·tanh(z / s).", needs="logits", gt=0),
+)
+def cross_entropy(
+    logits: Tensor | None,
+    probabilities: Tensor,
+    target: Tensor,
+    class_weight: Tensor | None,
+    label_smoothing: Tensor | None,
+    epsilon: Tensor | None,
+    logit_scale: Tensor | None,
+    softcap: Tensor | None,
+) -> Terms:
+    """Cross-entropy against labels, or against weights shaped like the model's output.
+
+    −Σ t log q per row
+    """
+
+    def of(model: Softmax | Given, rows: Tensor) -> Terms:
+        labelled = not target.is_floating_point()
+        if labelled and label_smoothing is None:
+            return label_log_loss(model, target, epsilon, class_weight)
+        weights = indicator(one_hot(target, rows), rows) if labelled else target
+        if label_smoothing is not None:
+            weights = weights * (1 - label_smoothing) + label_smoothing / rows.shape[-1]
+        return weighted_log_loss(model, weights if class_weight is None else weights * class_weight, epsilon)
+
+    if logits is None:
+        return of(Given(probabilities), probabilities)
+    if logit_scale is None and softcap is None:
+        return of(Softmax(logits), logits)
+    squashed, slope, bend = _squash(logits, logit_scale, softcap)
+    value, gradient, hessian, _ = of(Softmax(squashed), logits)
+    assert gradient and hessian
+    return Terms(value, lambda: slope * gradient(), lambda: slope * (slope * hessian() + bend * gradient()))
+
+
+def _squash(logits: Tensor, scale: Tensor | None, cap: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    """Scaled and capped logits, their derivative, and the second derivative over the first."""
+    scale = logits.new_ones(()) if scale is None else scale
+    if cap is None:
+        return logits * scale, scale, logits.new_zeros(())
+    inner = logits * (scale / cap)
+    tanh, decay = inner.tanh(), (-2 * inner.abs()).exp()
+    capped = torch.where(logits == -math.inf, logits, cap * tanh)  # a masked class stays masked
+    return capped, 4 * scale * decay / (1 + decay).square(), -2 * scale / cap * tanh

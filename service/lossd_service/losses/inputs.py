@@ -1,0 +1,95 @@
+"""What a loss declares about each input: its axes, and the values that it may hold."""
+
+import enum
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+Test = Callable[[Tensor], Tensor]
+
+
+class Axes(enum.Enum):
+    """An input's axes, and the shape in which a loss's function receives n terms' worth of it.
+
+    The first input's axes decide what a term is.
+    """
+
+    TERM = "one value per term: (n,)"
+    CLASSES = "a row per term, along the option `axis`: (..., C)"
+    LABEL = "a class's index wherever the first input has a row of classes, as int64: (...)"
+    VECTOR = "a row per term, along the last axis: (n, D)"
+    EXAMPLE = "everything under one index of axis 0, flattened: (n, D)"
+    EXAMPLE_CLASSES = "as EXAMPLE, with classes along the option `axis`: (n, ..., C)"
+    SEQUENCE = "steps and classes per term: (n, T, C)"
+    LIST = "a row of its own length per term: (n, S)"
+    COLUMN = "one number, or one per column, spread over the terms: (n,)"
+    PER_CLASS = "one value per class, shared by all terms: (C,)"
+    CLASS_PAIRS = "one value per pair of classes, shared by all terms: (C, C)"
+
+
+SHARED = (Axes.PER_CLASS, Axes.CLASS_PAIRS)
+
+
+@dataclass(frozen=True)
+class Input:
+    """An input's declaration.
+
+    `floor` and `ceiling` test single values. Over a row they are applied to its least and its
+    greatest value, so for an input with rows they must describe an interval.
+    """
+
+    domain: str
+    draw: Test  # maps standard normal noise into the domain, for examples and self-checks
+    floor: Test | None = None
+    ceiling: Test | None = None
+    row_fault: str = ""
+    row_test: Test | None = None
+    axes: Axes = Axes.TERM
+    required: bool = True
+
+    def over(self, axes: Axes) -> "Input":
+        return replace(self, axes=axes)
+
+    def optional(self) -> "Input":
+        return replace(self, required=False)
+
+
+def _finite(x: Tensor) -> Tensor:
+    return x < math.inf
+
+
+Real = Input("a number", lambda x: x, ceiling=lambda x: x <= math.inf)
+Finite = Input("finite", lambda x: x, lambda x: x > -math.inf, _finite)
+NonNegative = Input("finite and at least 0", torch.exp, lambda x: x >= 0, _finite)
+Positive = Input("finite and above 0", torch.exp, lambda x: x > 0, _finite)
+Fraction = Input("between 0 and 1", torch.sigmoid, lambda x: x >= 0, lambda x: x <= 1)
+Probability = replace(Fraction, domain="between 0 and 1 (send raw scores as `logits`)")
+Binary = Input("0 or 1", lambda x: (x > 0).to(x.dtype), lambda x: (x == 0) | (x == 1))
+Sign = Input(
+    "1 for the positive class, and 0 or -1 for the negative one",
+    lambda x: (x > 0).to(x.dtype) * 2 - 1,
+    lambda x: (x == 0) | (x.abs() == 1),
+)
+
+Vector = Real.over(Axes.VECTOR)
+Scores = Real.over(Axes.CLASSES)
+Logits = replace(
+    Scores,
+    row_fault="masks every class: all its values are -Infinity",
+    row_test=lambda x: x.amax(-1) > -math.inf,
+)
+Distribution = replace(
+    Probability,
+    axes=Axes.CLASSES,
+    draw=lambda x: x.softmax(-1),
+    row_fault="does not sum to 1 within 0.05 (send raw scores as `logits`)",
+    row_test=lambda x: (x.sum(-1) - 1).abs() <= 0.0500001,
+)
+TargetDistribution = replace(Distribution, domain=Fraction.domain, row_fault="does not sum to 1 within 0.05")
+SoftLabels = replace(NonNegative, axes=Axes.CLASSES, draw=Distribution.draw)
+# The engine checks labels itself, on the host, before any kernel can index with them.
+Labels = Input("a class's index, from 0", lambda x: x, axes=Axes.LABEL)
+ClassWeight = NonNegative.over(Axes.PER_CLASS).optional()

@@ -1,0 +1,155 @@
+"""The `loss` decorator, and the registry that it fills."""
+
+import inspect
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from . import options
+from .inputs import Axes, Input
+from .options import Option
+
+# A call gives exactly one of these. A linear model stands for the first that a loss has.
+LINEAR_OUTPUTS = ("log_prediction", "logits", "prediction")
+MODEL_OUTPUTS = (*LINEAR_OUTPUTS, "probabilities")
+
+Derivative = Callable[[], Tensor | tuple[Tensor, ...]]
+
+
+class Rule(NamedTuple):
+    """A condition that an input's declaration cannot state. `holds` is per term, or shaped like the input."""
+
+    input: str
+    holds: Tensor
+    fault: str
+
+
+class Terms(NamedTuple):
+    """A block's terms. Derivatives are lazy, one per output; autograd stands in for those left out."""
+
+    value: Tensor
+    gradient: Derivative | None = None
+    hessian: Derivative | None = None
+    rules: Sequence[Rule] = ()
+
+
+Function = Callable[..., Terms | Tensor]
+Declaration = Input | tuple[Input, ...] | Option
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """One way to call a loss: a set of inputs, the model's output first."""
+
+    function: Function
+    inputs: Mapping[str, Input]
+    outputs: tuple[str, ...]
+    parameters: tuple[str, ...]
+
+    @property
+    def first(self) -> str:
+        return next(iter(self.inputs))
+
+    @property
+    def axes(self) -> Axes:
+        return self.inputs[self.first].axes
+
+    @property
+    def required(self) -> list[str]:
+        return [name for name, declared in self.inputs.items() if declared.required]
+
+    def evaluate(self, arguments: Mapping[str, Any]) -> Terms:
+        terms = self.function(**{name: arguments.get(name) for name in self.parameters})
+        return terms if isinstance(terms, Terms) else Terms(terms)
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What sets a few losses apart."""
+
+    outputs: tuple[str, ...] | None = None  # the inputs that have gradients; by default the first
+    no_gradient: str = ""  # why there is none, and what to use
+    hessian: bool = False  # offered although a term is not a single element
+    linear: bool = True
+    coupled: bool = False  # rows interact, so calls are never joined or cut
+    compiled: bool = True
+    finish: Callable[[float], tuple[float, float, float]] | None = None  # mean -> value, slope, curvature
+    scratch: Callable[[Mapping[str, tuple[int, ...]]], int] | None = None  # shapes -> numbers held meanwhile
+    hints: Mapping[str, str] = field(default_factory=dict)  # for fields that users may wrongly send
+    example: Mapping[str, Any] = field(default_factory=dict)  # where drawn values would not do
+
+
+@dataclass(eq=False)
+class Loss:
+    name: str
+    family: str
+    summary: str
+    formula: str
+    traits: Traits
+    forms: list[Form] = field(default_factory=list)
+    options: dict[str, Option] = field(default_factory=dict)
+
+    def form(self, **declarations: Declaration) -> Callable[[Function], Function]:
+        """Adds a function for other inputs. Several model outputs, or a tuple of inputs, are alternatives."""
+        self.options |= {name: it for name, it in declarations.items() if isinstance(it, Option)}
+        inputs = {
+            name: it if isinstance(it, tuple) else (it,)
+            for name, it in declarations.items()
+            if not isinstance(it, Option)
+        }
+        axes = {declared.axes for alternatives in inputs.values() for declared in alternatives}
+        if axes & {Axes.CLASSES, Axes.EXAMPLE_CLASSES}:
+            self.options.setdefault("axis", options.axis())
+        if Axes.LABEL in axes:
+            self.options.setdefault("ignore_index", options.IGNORE_INDEX)
+        firsts = [name for name in inputs if name in MODEL_OUTPUTS] or [next(iter(inputs))]
+
+        def add(function: Function) -> Function:
+            parameters = tuple(inspect.signature(function).parameters)
+            for first in firsts:
+                names = [first, *(name for name in inputs if name not in firsts)]
+                outputs = () if self.traits.no_gradient else self.traits.outputs or (first,)
+                for chosen in itertools.product(*(inputs[name] for name in names)):
+                    self.forms.append(
+                        Form(function, dict(zip(names, chosen, strict=True)), outputs, parameters)
+                    )
+            return function
+
+        return add
+
+    def linear_forms(self) -> list[Form]:
+        """The forms whose first input a linear model may replace."""
+        firsts = {form.first for form in self.forms} if self.traits.linear else set()
+        output = next((name for name in LINEAR_OUTPUTS if name in firsts), None)
+        return [form for form in self.forms if form.first == output]
+
+    def has_hessian(self, form: Form) -> bool:
+        return bool(form.outputs) and (self.traits.hessian or form.axes is Axes.TERM)
+
+
+LOSSES: dict[str, Loss] = {}
+
+
+def loss(traits: Traits | None = None, /, **declarations: Declaration) -> Callable[[Function], Loss]:
+    """Registers a function under its own name. Its docstring is a summary, a blank line and the formula.
+
+    The function gets, by name, whichever inputs and options it lists, and None for those absent.
+    It may also list `counted`: which terms have a weight, or None if all do.
+    """
+
+    def register(function: Function) -> Loss:
+        name = function.__name__
+        if name in LOSSES:
+            raise ValueError(f"a loss named {name} is already registered")
+        summary, _, formula = (inspect.getdoc(function) or name).partition("\n\n")
+        family = function.__module__.rpartition(".")[2]
+        entry = Loss(name, family, " ".join(summary.split()), " ".join(formula.split()), traits or Traits())
+        entry.form(**declarations)(function)
+        entry.options.setdefault("reduction", options.reduction())
+        LOSSES[name] = entry
+        return entry
+
+    return register
