@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -43,6 +44,12 @@ class StoredTensor:
     dtype: str
     shape: tuple[int, ...]
     temporary: bool = False
+
+
+def checked_ref(text: Any) -> Ref:
+    if not (isinstance(text, str) and re.fullmatch(r"sha256:[0-9a-f]{64}", text)):
+        raise InvalidArgument(f"{text!r:.80} is not a ref, which is sha256: and 64 lowercase hex digits")
+    return Ref(text)
 
 
 def dtype_named(name: str, field: str) -> np.dtype:

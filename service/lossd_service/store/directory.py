@@ -71,10 +71,9 @@ class Directory:
     def files(self) -> list[tuple[Path, os.stat_result]]:
         found = {}
         for folder in (self.temporary, self._kept):
-            for path in folder.glob(f"*{tensor_file.SUFFIX}"):
+            for path in folder.glob(tensor_file.PATTERN):
                 with suppress(FileNotFoundError):
-                    if tensor_file.ref_of(path.name):
-                        found[path.name] = path, path.stat()
+                    found[path.name] = path, path.stat()
         return list(found.values())
 
     def size(self) -> int:

@@ -132,7 +132,7 @@ class Store:
         described = []
         for name in sorted(path.name for path, _ in self._directory.files()):
             with suppress(LossdError):  # deleted meanwhile, or damaged
-                described.append(self._describe(tensor_file.ref_of(name) or ""))
+                described.append(self._describe(tensor_file.ref_of(name)))
         return described
 
     def _release_deleted(self) -> None:

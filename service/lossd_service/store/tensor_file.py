@@ -1,33 +1,28 @@
 """The format of a stored tensor: a safetensors file with one tensor and a format version."""
 
 import mmap
-import re
 from pathlib import Path
 
 import numpy as np
 
 from lossd import safetensors
 from lossd.errors import Internal, InvalidArgument, NotFound
-from lossd.tensors import Ref, byte_size
+from lossd.tensors import Ref, byte_size, checked_ref
 
 VERSION = "1"
 SUFFIX = ".safetensors"
+PATTERN = "[0-9a-f]" * 64 + SUFFIX
 _VERSION_KEY = "lossd_format"
 _TENSOR = "tensor"
-_REF = re.compile(r"sha256:([0-9a-f]{64})")
 
 
 def name_of(ref: str) -> str:
     """The file's name. This is the only way from a caller's text to a path."""
-    if not (match := _REF.fullmatch(ref)):
-        raise InvalidArgument(f"{ref[:80]!r} is not a ref, which is sha256: and 64 lowercase hex digits")
-    return match[1] + SUFFIX
+    return checked_ref(ref).removeprefix("sha256:") + SUFFIX
 
 
-def ref_of(name: str) -> Ref | None:
-    """The ref that a file's name stands for, if it is one of ours."""
-    ref = f"sha256:{name.removesuffix(SUFFIX)}"
-    return Ref(ref) if name.endswith(SUFFIX) and _REF.fullmatch(ref) else None
+def ref_of(name: str) -> Ref:
+    return Ref(f"sha256:{name.removesuffix(SUFFIX)}")
 
 
 def header(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:

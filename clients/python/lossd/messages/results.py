@@ -88,7 +88,7 @@ def _read_layout(data: Buffer, span: Span) -> tuple[_Layout | pb.Error, list[Spa
 
     terms, _ = wire.split(data, result, _TERMS, 1, "terms in one result")
     groups = {field: read_map(data, result, field)[0] for field in (_GRADIENTS, _HESSIANS)}
-    groups[_TERMS] = {"terms": read_tensor(data, found, "terms") for found in terms}
+    groups[_TERMS] = {"terms": read_tensor(data, terms[0], "terms")} if terms else {}
     arrays = []
     for field, tensors in groups.items():
         for name, tensor in tensors.items():
@@ -103,7 +103,7 @@ _find_layout = wire.Layouts(_read_layout).find
 
 
 def decode_outcome(data: Buffer, start: int = 0, end: int | None = None) -> Result | LossdError:
-    """The reply to a call of raw tensors. Its arrays are copies: aligned, writable and free of the message."""
+    """The reply to a call of raw tensors. Its arrays are copies, so they are aligned and writable."""
     layout = _find_layout(data, start, len(data) if end is None else end)
     if isinstance(layout, pb.Error):
         return from_code(layout.code, layout.message, layout.field or None)

@@ -199,7 +199,7 @@ class ListLossesResponse(_message.Message):
     def __init__(self, losses: _Optional[_Iterable[_Union[LossDescription, _Mapping]]] = ...) -> None: ...
 
 class LossDescription(_message.Message):
-    __slots__ = ("name", "family", "summary", "formula", "differentiable", "hessian", "linear", "forms", "inputs", "options", "example")
+    __slots__ = ("name", "family", "summary", "formula", "differentiable", "hessian", "linear", "forms", "inputs", "options", "example", "term", "root")
     NAME_FIELD_NUMBER: _ClassVar[int]
     FAMILY_FIELD_NUMBER: _ClassVar[int]
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
@@ -211,6 +211,8 @@ class LossDescription(_message.Message):
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     EXAMPLE_FIELD_NUMBER: _ClassVar[int]
+    TERM_FIELD_NUMBER: _ClassVar[int]
+    ROOT_FIELD_NUMBER: _ClassVar[int]
     name: str
     family: str
     summary: str
@@ -222,7 +224,9 @@ class LossDescription(_message.Message):
     inputs: _containers.RepeatedCompositeFieldContainer[InputDescription]
     options: _containers.RepeatedCompositeFieldContainer[OptionDescription]
     example: _struct_pb2.Struct
-    def __init__(self, name: _Optional[str] = ..., family: _Optional[str] = ..., summary: _Optional[str] = ..., formula: _Optional[str] = ..., differentiable: bool = ..., hessian: bool = ..., linear: bool = ..., forms: _Optional[_Iterable[_Union[_struct_pb2.ListValue, _Mapping]]] = ..., inputs: _Optional[_Iterable[_Union[InputDescription, _Mapping]]] = ..., options: _Optional[_Iterable[_Union[OptionDescription, _Mapping]]] = ..., example: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ...) -> None: ...
+    term: str
+    root: bool
+    def __init__(self, name: _Optional[str] = ..., family: _Optional[str] = ..., summary: _Optional[str] = ..., formula: _Optional[str] = ..., differentiable: bool = ..., hessian: bool = ..., linear: bool = ..., forms: _Optional[_Iterable[_Union[_struct_pb2.ListValue, _Mapping]]] = ..., inputs: _Optional[_Iterable[_Union[InputDescription, _Mapping]]] = ..., options: _Optional[_Iterable[_Union[OptionDescription, _Mapping]]] = ..., example: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., term: _Optional[str] = ..., root: bool = ...) -> None: ...
 
 class InputDescription(_message.Message):
     __slots__ = ("name", "description", "required", "differentiable", "kind")

@@ -1,0 +1,99 @@
+"""Callers' lists, arrays, frames and tensors as NumPy arrays of a type that travels, and back."""
+
+import math
+import numbers
+import sys
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from lossd.errors import InvalidArgument
+from lossd.tensors import BFLOAT16, DTYPE_NAMES
+
+_SPELLED_OUT = {"Infinity": math.inf, "-Infinity": -math.inf, "NaN": math.nan}  # as in JSON calls
+
+
+def is_torch(value: Any) -> bool:
+    # Whoever holds a torch tensor has imported torch already.
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def to_array(value: Any, name: str) -> np.ndarray:
+    """A view where that is possible. Missing values become NaN."""
+    try:
+        array = _convert(value)
+        if array.dtype in DTYPE_NAMES:
+            return array
+        if array.dtype.newbyteorder("=") in DTYPE_NAMES:
+            return array.astype(array.dtype.newbyteorder("="))
+        if array.dtype.kind == "f":
+            return array.astype(np.float64)
+    except (TypeError, ValueError, RuntimeError) as error:
+        problem = "its rows differ in length" if "inhomogeneous" in str(error) else error
+        raise InvalidArgument(f"{name} is not a tensor: {problem}", name) from None
+    if array.dtype.kind not in "OUT":
+        raise InvalidArgument(f"{name} has the type {array.dtype}, but must hold real numbers", name)
+    return _from_objects(np.asarray(value, dtype=object), name)
+
+
+def _convert(value: Any) -> np.ndarray:
+    if is_torch(value):
+        return _from_torch(value)
+    if isinstance(value, list | tuple) and value and is_torch(value[0]):
+        return np.asarray([_convert(item) for item in value])
+    if hasattr(value, "toarray"):
+        raise TypeError("sparse matrices do not travel; send .toarray()")
+    if hasattr(value, "iloc"):
+        return _from_pandas(value)
+    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
+        return np.where(value.mask, np.nan, value.data)  # type: ignore[attr-defined]
+    return np.asarray(value)
+
+
+def _from_torch(tensor: Any) -> np.ndarray:
+    torch = sys.modules["torch"]
+    if tensor.layout != torch.strided:
+        tensor = tensor.detach().to_dense()
+    if tensor.dtype == torch.bfloat16:
+        return tensor.detach().resolve_neg().view(torch.int16).numpy(force=True).view(BFLOAT16)
+    return tensor.numpy(force=True)
+
+
+def _from_pandas(table: Any) -> np.ndarray:
+    """NumPy alone would make Python objects of nullable and mixed columns."""
+    dtypes = list(table.dtypes) if table.ndim == 2 else [table.dtype]
+    if not dtypes or any(dtype.kind not in "fiub" for dtype in dtypes):
+        return np.asarray(table)
+    common = np.result_type(*(getattr(d, "numpy_dtype", getattr(d, "subtype", d)) for d in dtypes))
+    if all(isinstance(dtype, np.dtype) for dtype in dtypes) or not np.any(table.isna().to_numpy()):
+        return table.to_numpy(dtype=common)
+    return table.to_numpy(dtype=common if common.kind == "f" else np.float64, na_value=np.nan)
+
+
+def _from_objects(objects: np.ndarray, name: str) -> np.ndarray:
+    missing = getattr(sys.modules.get("pandas"), "NA", None)
+    array = np.empty(objects.shape)
+    for index, item in np.ndenumerate(objects):
+        if item is None or item is missing:
+            array[index] = math.nan
+        elif isinstance(item, str) and item in _SPELLED_OUT:
+            array[index] = _SPELLED_OUT[item]
+        elif isinstance(item, numbers.Real | Decimal | np.bool_) and not _is_huge(item):
+            array[index] = item
+        else:
+            place = f"[{', '.join(map(str, index))}]" if index else ""
+            what = "too large for float64" if _is_huge(item) else f"{item!r:.60}, not a number"
+            raise InvalidArgument(f"{name}{place} is {what}", name)
+    return array
+
+
+def _is_huge(item: Any) -> bool:
+    return isinstance(item, int) and abs(item) > sys.float_info.max
+
+
+def to_torch(array: np.ndarray, device: Any) -> Any:
+    torch = sys.modules["torch"]
+    if array.dtype == BFLOAT16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(device)
+    return torch.from_numpy(array).to(device)

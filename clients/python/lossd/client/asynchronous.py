@@ -1,0 +1,166 @@
+"""The client for asyncio."""
+
+import asyncio
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from concurrent.futures import Future
+from contextlib import closing, suppress
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from lossd.client.arrays import to_array
+from lossd.client.base import BaseClient
+from lossd.client.batch import run_batch
+from lossd.client.evaluation import Evaluation
+from lossd.client.objective import Objective
+from lossd.client.packer import MAX_PACK_CALLS, MAX_PACK_SIZE
+from lossd.client.request import Call, Outcome, Request
+from lossd.client.session import Session, Steps
+from lossd.result import Result
+from lossd.tensors import Ref, StoredTensor
+
+T = TypeVar("T")
+
+
+class AsyncClient(BaseClient):
+    """`Client`'s methods as coroutines. Small calls that are made at the same time travel together."""
+
+    _turn: "_Turn | None" = None
+
+    async def loss(self, loss: str, **fields: Any) -> Result:
+        """The value of a loss, given its inputs and options by name."""
+        return await self._call(Request(loss, False, fields))
+
+    async def gradient(self, loss: str, **fields: Any) -> Result:
+        """The value, and in `gradients` its derivatives by input name."""
+        return await self._call(Request(loss, True, fields))
+
+    async def batch(self, calls: Iterable[Call]) -> list[Outcome]:
+        """A Result or a LossdError for each call, in order. It raises only if no call got through."""
+        return await _complete(run_batch(self._session, calls))
+
+    async def losses(self) -> list[dict[str, Any]]:
+        """Each loss with its name, formula, inputs, options and an example call."""
+        return await self._on_thread(self._session.losses)
+
+    async def put(self, tensor: Any, *, temporary: bool = False) -> Ref:
+        """Stores a tensor until it is deleted or, if `temporary`, until the server needs the room."""
+        return await self._on_thread(self._session.put, to_array(tensor, "tensor"), temporary)
+
+    async def tensors(self) -> list[StoredTensor]:
+        """What is stored."""
+        return await self._on_thread(self._session.tensors)
+
+    async def delete(self, ref: str) -> None:
+        await self._on_thread(self._session.delete, ref)
+
+    async def evaluate(
+        self,
+        loss: str,
+        batches: Iterable[Mapping[str, Any]] | AsyncIterable[Mapping[str, Any]],
+        **fields: Any,
+    ) -> Result:
+        """The exact loss over all batches, each a dict of inputs. `fields` hold for every batch."""
+        description = await self._on_thread(self._session.describe, loss)
+        with closing(Evaluation(self._session, loss, description, fields)) as evaluation:
+            if isinstance(batches, AsyncIterable):
+                async for batch in batches:
+                    await _complete(evaluation.feed(batch))
+            else:
+                for batch in [batches] if isinstance(batches, Mapping) else batches:
+                    await _complete(evaluation.feed(batch))
+                    await asyncio.sleep(0)  # a slow source would otherwise never let the loop turn
+            return await _complete(evaluation.finish())
+
+    async def objective(self, loss: str, *, fit_intercept: bool = True, **fields: Any) -> "AsyncObjective":
+        """Stores `features` and the other inputs, and returns a linear model's x -> (value, gradient)."""
+        objective = await self._on_thread(Objective, self._session, loss, fit_intercept, fields)
+        return AsyncObjective(self._session, objective)
+
+    async def close(self) -> None:
+        """Breaks off what is under way, and closes the connections."""
+        self._session.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def _on_thread(self, function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
+        return asyncio.wrap_future(self._session.spawn(function, *arguments))
+
+    def _call(self, request: Request) -> asyncio.Future[Result]:
+        if not request.can_share:
+            return self._on_thread(self._session.call, request)
+        loop, turn = asyncio.get_running_loop(), self._turn
+        if turn is None or not turn.is_open or turn.loop is not loop:
+            self._turn = turn = _Turn(self._session, loop)
+        return turn.add(request)
+
+
+class AsyncObjective:
+    """An `Objective` to await. `blocking` is the plain function, for an optimiser on a thread."""
+
+    def __init__(self, session: Session, objective: Objective) -> None:
+        self._session = session
+        self.blocking = objective
+        self.x0, self.bounds, self.unpack = objective.x0, objective.bounds, objective.unpack
+
+    async def __call__(self, x: Any) -> tuple[float, np.ndarray]:
+        return await asyncio.wrap_future(self._session.spawn(self.blocking, x))
+
+
+class _Turn:
+    """The small calls of one turn of the loop. They cross to the packer's thread, and back, in one step."""
+
+    def __init__(self, session: Session, loop: asyncio.AbstractEventLoop) -> None:
+        self._session, self.loop = session, loop
+        self._requests: list[Request] = []
+        self._futures: list[asyncio.Future[Result]] = []
+        self._size = 0
+        self.is_open = True
+        loop.call_soon(self._send)
+
+    def add(self, request: Request) -> asyncio.Future[Result]:
+        future: asyncio.Future[Result] = self.loop.create_future()
+        self._requests.append(request)
+        self._futures.append(future)
+        self._size += request.size
+        if len(self._requests) == MAX_PACK_CALLS or self._size >= MAX_PACK_SIZE:
+            self._send()
+        return future
+
+    def _send(self) -> None:
+        if self.is_open:
+            requests, self._requests, self.is_open = self._requests, [], False
+            sent = self._session.packer.submit(requests, self._size, self._session.deadline())
+            sent.add_done_callback(self._return_to_loop)
+
+    def _return_to_loop(self, sent: Future[list[Outcome]]) -> None:
+        with suppress(RuntimeError):  # the loop has closed, so nobody is waiting
+            self.loop.call_soon_threadsafe(self._deliver, sent)
+
+    def _deliver(self, sent: Future[list[Outcome]]) -> None:
+        futures, self._futures = self._futures, []
+        failure = sent.exception()
+        for future, outcome in zip(
+            futures, [failure] * len(futures) if failure else sent.result(), strict=True
+        ):
+            if future.done():  # cancelled
+                continue
+            if isinstance(outcome, Result):
+                future.set_result(outcome)
+            else:
+                future.set_exception(outcome)
+
+
+async def _complete(steps: Steps[T]) -> T:
+    try:
+        future = next(steps)
+        while True:
+            future = steps.send(await asyncio.wrap_future(future))
+    except StopIteration as stop:
+        return stop.value
+    finally:
+        steps.close()

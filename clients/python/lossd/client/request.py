@@ -1,0 +1,110 @@
+"""A call as the caller writes it, and as it is sent."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from lossd.client.arrays import is_torch, to_array, to_torch
+from lossd.errors import InvalidArgument, LossdError
+from lossd.messages import encode_call
+from lossd.result import Result
+from lossd.tensors import DTYPE_NAMES, Buffer, Ref, checked_shape
+
+Outcome = Result | LossdError
+
+SMALL = 128 << 10  # a call of at most this many bytes may share a message
+
+
+class Call:
+    """One call of a batch: `Call("mae", gradient=True, prediction=p, target=t)`."""
+
+    __slots__ = ("fields", "gradient", "loss")
+
+    def __init__(self, loss: str, gradient: bool = False, **fields: Any) -> None:
+        self.loss = loss
+        self.gradient = gradient
+        self.fields = fields
+
+    def __repr__(self) -> str:
+        return f"Call({self.loss!r}, gradient={self.gradient}, {'=…, '.join(self.fields)}=…)"
+
+
+class Fields:
+    """Inputs and options, sorted into arrays or refs, and text. The server knows which is which by name."""
+
+    __slots__ = ("devices", "has_refs", "options", "size", "tensors")
+
+    def __init__(self, fields: Mapping[str, Any]) -> None:
+        self.tensors: dict[str, np.ndarray | Ref] = {}
+        self.options: tuple[tuple[str, str], ...] = ()
+        self.devices: dict[str, Any] = {}  # of the inputs that came from torch
+        self.has_refs = False
+        self.size = 0
+        for name, value in fields.items():
+            if type(value) is np.ndarray and value.dtype in DTYPE_NAMES:
+                self.tensors[name] = value
+                self.size += value.nbytes
+            elif value is not None:
+                self._add(name, value)
+
+    def _add(self, name: str, value: Any) -> None:
+        if isinstance(value, dict) and value.keys() == {"ref"}:
+            value = Ref(value["ref"])
+        if isinstance(value, str):
+            if isinstance(value, Ref) or value.startswith("sha256:"):
+                self.tensors[name], self.has_refs = Ref(value), True
+            else:
+                self.options += ((name, value),)
+        elif isinstance(value, bool | np.bool_):
+            self.options += ((name, "true" if value else "false"),)
+        elif isinstance(value, int | np.integer):
+            self.options += ((name, str(int(value))),)
+        elif isinstance(value, float):
+            self.options += ((name, repr(float(value))),)
+        elif name == "wrt" and isinstance(value, list | tuple | set | frozenset):
+            self.options += ((name, ",".join(map(str, value))),)
+        elif name == "dtype":  # such as np.float32 or torch.float32
+            self.options += ((name, getattr(value, "__name__", str(value)).removeprefix("torch.")),)
+        else:
+            self.tensors[name] = array = to_array(value, name)
+            self.size += array.nbytes
+            if is_torch(value):
+                self.devices[name] = value.device
+
+
+class Request(Fields):
+    """A call, ready to send. One that is small is encoded at once, so that no fault in it can stop a pack."""
+
+    __slots__ = ("gradient", "loss", "pieces")
+
+    def __init__(self, loss: str, gradient: bool, fields: Mapping[str, Any]) -> None:
+        Fields.__init__(self, fields)
+        if not isinstance(loss, str):
+            raise InvalidArgument(f"a loss is named by a string, such as 'mse', not by {loss!r:.60}", "loss")
+        self.loss, self.gradient = loss, gradient
+        self.pieces: list[Buffer] | None = None
+        if self.size <= SMALL:
+            self.pieces = self.encode()
+        else:
+            for name, tensor in self.tensors.items():
+                checked_shape(getattr(tensor, "shape", ()), name)
+
+    @property
+    def can_share(self) -> bool:
+        """Whether it is quick enough to travel with other callers' calls. A ref may stand for gigabytes."""
+        return self.pieces is not None and not self.has_refs
+
+    def encode(self) -> list[Buffer]:
+        try:
+            return self.pieces or encode_call(self.loss, self.gradient, self.tensors, self.options)
+        except (TypeError, ValueError) as error:
+            raise InvalidArgument(f"the call cannot be sent: {error}") from None
+
+    def adapt(self, result: Result) -> None:
+        """Gives a caller who sent torch tensors the same back."""
+        for arrays in (result.gradients, result.hessians):
+            for name in arrays.keys() & self.devices.keys():
+                arrays[name] = to_torch(arrays[name], self.devices[name])
+        if result.terms is not None:
+            result.terms = to_torch(result.terms, next(iter(self.devices.values())))

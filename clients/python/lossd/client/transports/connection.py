@@ -1,0 +1,52 @@
+"""What a transport offers."""
+
+import time
+from typing import Any, Protocol
+
+import numpy as np
+
+from lossd.client.request import Outcome, Request
+from lossd.errors import DeadlineExceeded, Unavailable
+from lossd.tensors import Ref, StoredTensor
+
+
+class Disconnected(Unavailable):
+    """No reply came: the server cannot be reached, or the connection broke."""
+
+
+class Untrusted(Unavailable):
+    """TLS could not be agreed on, which a retry does not change."""
+
+
+class Overloaded(Unavailable):
+    """A refusal that says when to come back."""
+
+    retry_after = 0.0
+
+
+class Connection(Protocol):
+    """Blocking, with one request at a time, and no retries. A deadline is a time of `time.monotonic`."""
+
+    is_reusable: bool  # set by a request that ends in good order
+
+    def calls(self, requests: list[Request], deadline: float) -> list[Outcome]: ...
+
+    def losses(self, name: str | None, deadline: float) -> list[dict[str, Any]]: ...
+
+    def put(self, array: np.ndarray, temporary: bool, deadline: float) -> StoredTensor: ...
+
+    def tensors(self, ref: Ref | None, deadline: float) -> list[StoredTensor]: ...
+
+    def delete(self, ref: Ref, deadline: float) -> None: ...
+
+    def abort(self) -> None:
+        """Breaks off the request under way, from another thread."""
+
+    def close(self) -> None: ...
+
+
+def time_left(deadline: float) -> float:
+    left = deadline - time.monotonic()
+    if left < 0.001:
+        raise DeadlineExceeded("the timeout has passed")
+    return left

@@ -1,0 +1,118 @@
+"""The gRPC transport. Calls, one or many, go as a `Batch`."""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import grpc
+import numpy as np
+
+from lossd import errors, messages
+from lossd.client.request import SMALL, Outcome, Request
+from lossd.client.transports.connection import Connection, Disconnected, Untrusted, time_left
+from lossd.client.transports.endpoint import Endpoint
+from lossd.messages.wire import prefix
+from lossd.tensors import DTYPE_NAMES, Ref, StoredTensor, pieces
+from lossd.v1 import lossd_pb2 as pb
+
+_MAX_MESSAGE_SIZE = 2**31 - 2**20
+_OPTIONS = (
+    ("grpc.max_send_message_length", -1),
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.use_local_subchannel_pool", 1),  # or all channels would share one connection, and so one worker
+    ("grpc.enable_retries", 0),  # the session retries, with no second copy of the message
+    ("grpc.enable_http_proxy", 0),
+)
+
+
+def connector(endpoint: Endpoint) -> Callable[[], Connection]:
+    roots = endpoint.ca_file or os.environ.get("SSL_CERT_FILE")
+    return partial(
+        GrpcConnection, endpoint, Path(roots).read_bytes() if roots and endpoint.is_secure else None
+    )
+
+
+class GrpcConnection:
+    is_reusable = False
+
+    def __init__(self, endpoint: Endpoint, roots: bytes | None) -> None:
+        self._url = endpoint.url
+        self._metadata = (("authorization", f"Bearer {endpoint.api_key}"),) if endpoint.api_key else ()
+        if endpoint.is_secure:
+            self._channel = grpc.secure_channel(
+                endpoint.address, grpc.ssl_channel_credentials(roots), _OPTIONS
+            )
+        else:
+            self._channel = grpc.insecure_channel(endpoint.address, _OPTIONS)
+        self._batch: Any = self._channel.unary_unary(f"/{messages.SERVICE}/Batch")
+
+    def calls(self, requests: list[Request], deadline: float) -> list[Outcome]:
+        if requests[0].size > _MAX_MESSAGE_SIZE:
+            raise errors.ResourceExhausted(
+                f"the call has {requests[0].size:,} bytes, more than a gRPC message can hold; "
+                "use `evaluate`, or store its tensors with `put`"
+            )
+        message = messages.encode_batch([request.encode() for request in requests])
+        announced = (("lossd-size", str(len(message))),) if len(message) > SMALL else ()
+        return messages.decode_outcomes(self._invoke(self._batch, message, deadline, announced))[0]
+
+    def losses(self, name: str | None, deadline: float) -> list[dict[str, Any]]:
+        reply = self._unary("ListLosses", pb.ListLossesRequest(name=name), deadline)
+        return messages.read_losses(pb.ListLossesResponse.FromString(reply))
+
+    def put(self, array: np.ndarray, temporary: bool, deadline: float) -> StoredTensor:
+        def parts() -> Iterator[bytes]:
+            tensor = pb.Tensor(dtype=DTYPE_NAMES[array.dtype], shape=array.shape)
+            yield pb.PutTensorRequest(tensor=tensor, temporary=temporary).SerializeToString()
+            for piece in pieces(array, SMALL * 2):
+                yield prefix(pb.PutTensorRequest.DATA_FIELD_NUMBER, len(piece)) + piece
+
+        reply = self._invoke(self._channel.stream_unary(f"/{messages.SERVICE}/PutTensor"), parts(), deadline)
+        return messages.read_stored(pb.PutTensorResponse.FromString(reply).tensor)
+
+    def tensors(self, ref: Ref | None, deadline: float) -> list[StoredTensor]:
+        if ref is None:
+            reply = self._unary("ListTensors", pb.ListTensorsRequest(), deadline)
+            return [messages.read_stored(t) for t in pb.ListTensorsResponse.FromString(reply).tensors]
+        reply = self._unary("GetTensor", pb.GetTensorRequest(ref=ref), deadline)
+        return [messages.read_stored(pb.GetTensorResponse.FromString(reply).tensor)]
+
+    def delete(self, ref: Ref, deadline: float) -> None:
+        self._unary("DeleteTensor", pb.DeleteTensorRequest(ref=ref), deadline)
+
+    def close(self) -> None:
+        self._channel.close()
+
+    abort = close
+
+    def _unary(self, method: str, request: Any, deadline: float) -> bytes:
+        rpc = self._channel.unary_unary(f"/{messages.SERVICE}/{method}")
+        return self._invoke(rpc, request.SerializeToString(), deadline)
+
+    def _invoke(self, rpc: Any, request: Any, deadline: float, metadata: tuple[Any, ...] = ()) -> bytes:
+        try:
+            reply = rpc(request, time_left(deadline), self._metadata + metadata or None)
+        except grpc.RpcError as failure:
+            error = self._explain(failure)
+        except ValueError as closed:  # aborted just before
+            error = Disconnected(str(closed))
+        else:
+            self.is_reusable = True
+            return reply
+        self.is_reusable = not isinstance(error, errors.DeadlineExceeded)
+        raise error
+
+    def _explain(self, failure: Any) -> errors.LossdError:
+        code, details = failure.code().name, failure.details() or ""
+        if code == "UNAVAILABLE" and "CERTIFICATE_VERIFY_FAILED" in details:
+            return Untrusted(f"{self._url} is not trusted; name its authority with ca_file= ({details})")
+        # These are gRPC's words for a connection or a stream that broke, as when a worker is killed.
+        if code in ("CANCELLED", "UNKNOWN") or "RST_STREAM" in details:
+            return Disconnected(f"lost the connection to {self._url}: {details}")
+        if code == "UNAVAILABLE":
+            unreachable = f"cannot reach {self._url}. Is `lossd serve` running there? ({details})"
+            return Disconnected(unreachable if "failed to connect" in details else details)
+        field = dict(failure.trailing_metadata() or ()).get(messages.FIELD_KEY)
+        return errors.from_code(code, details, field.decode(errors="replace") if field else None)

@@ -1,0 +1,117 @@
+"""The REST transport. Small calls go as protobuf batches, and a large one as a safetensors file."""
+
+import itertools
+import ssl
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import numpy as np
+import orjson
+
+from lossd import errors, messages, safetensors
+from lossd.client.request import Outcome, Request
+from lossd.client.transports.connection import Connection, Overloaded, time_left
+from lossd.client.transports.endpoint import Endpoint
+from lossd.client.transports.http import HttpSocket, Reply
+from lossd.tensors import Buffer, Ref, StoredTensor, pieces
+
+# What a proxy's own error pages mean.
+_BY_STATUS: dict[int, type[errors.LossdError]] = {
+    400: errors.InvalidArgument,
+    401: errors.Unauthenticated,
+    403: errors.PermissionDenied,
+    404: errors.NotFound,
+    408: errors.Unavailable,
+    413: errors.ResourceExhausted,
+    429: errors.Unavailable,
+    502: errors.Unavailable,
+    503: errors.Unavailable,
+    504: errors.DeadlineExceeded,
+}
+
+
+def connector(endpoint: Endpoint) -> Callable[[], Connection]:
+    tls = ssl.create_default_context(cafile=endpoint.ca_file) if endpoint.is_secure else None
+    return partial(RestConnection, endpoint, tls)
+
+
+class RestConnection(HttpSocket):
+    def calls(self, requests: list[Request], deadline: float) -> list[Outcome]:
+        if requests[0].pieces is None:
+            return [self._large_call(requests[0], deadline)]
+        body = messages.encode_batch([request.encode() for request in requests])
+        # A caller who gives up closes the connection, which stops the work. So no deadline is sent.
+        reply = self._post("/v1/batch", messages.CONTENT_TYPE, [body], len(body), deadline)
+        return messages.decode_outcomes(reply)[0]
+
+    def losses(self, name: str | None, deadline: float) -> list[dict[str, Any]]:
+        if name is None:
+            return self._get("/v1/losses", deadline)["losses"]
+        return [self._get(f"/v1/losses/{quote(name, safe='')}", deadline)]
+
+    def put(self, array: np.ndarray, temporary: bool, deadline: float) -> StoredTensor:
+        header = safetensors.encode_header({"tensor": (array.dtype, array.shape, array.nbytes)})
+        path = "/v1/tensors?temporary=true" if temporary else "/v1/tensors"
+        body, size = itertools.chain([header], pieces(array)), len(header) + array.nbytes
+        reply = self._post(path, safetensors.CONTENT_TYPE, body, size, deadline)
+        return _stored(self._json(reply)["tensors"]["tensor"])
+
+    def tensors(self, ref: Ref | None, deadline: float) -> list[StoredTensor]:
+        if ref is None:
+            return [_stored(tensor) for tensor in self._get("/v1/tensors", deadline)["tensors"]]
+        return [_stored(self._get(f"/v1/tensors/{ref}", deadline))]
+
+    def delete(self, ref: Ref, deadline: float) -> None:
+        self._body(self.request("DELETE", f"/v1/tensors/{ref}", deadline))
+
+    def _large_call(self, request: Request, deadline: float) -> Outcome:
+        arrays = {name: tensor for name, tensor in request.tensors.items() if not isinstance(tensor, Ref)}
+        refs = [(name, tensor) for name, tensor in request.tensors.items() if isinstance(tensor, Ref)]
+        path = f"/v1/{'gradient' if request.gradient else 'loss'}/{quote(request.loss, safe='')}"
+        body = safetensors.encode(arrays)
+        query = urlencode([*request.options, *refs])
+        reply = self._post(f"{path}?{query}", safetensors.CONTENT_TYPE, body, sum(map(len, body)), deadline)
+        return safetensors.to_result(
+            safetensors.decode(bytearray(reply) if isinstance(reply, bytes) else reply)
+        )
+
+    def _post(
+        self, path: str, content_type: str, body: Iterable[Buffer], size: int, deadline: float
+    ) -> Buffer:
+        time_left(deadline)
+        return self._body(
+            self.request("POST", path, deadline, f"Content-Type: {content_type}\r\n", body, size)
+        )
+
+    def _get(self, path: str, deadline: float) -> Any:
+        return self._json(self._body(self.request("GET", path, deadline)))
+
+    def _json(self, body: Buffer) -> Any:
+        try:
+            return orjson.loads(body)
+        except orjson.JSONDecodeError:
+            raise errors.Internal(f"{self._endpoint.url} does not answer like a lossd server") from None
+
+    def _body(self, reply: Reply) -> Buffer:
+        if reply.status // 100 == 2:
+            if reply.headers.get(b"content-type", b"").startswith(b"text/"):
+                raise errors.Internal(f"{self._endpoint.url} does not answer like a lossd server")
+            return reply.body
+        try:
+            described = orjson.loads(reply.body)["error"]
+            error = errors.from_code(described["code"], described["message"], described.get("field"))
+        except (orjson.JSONDecodeError, KeyError, TypeError):
+            text = bytes(reply.body[:200]).decode(errors="replace")
+            kind = _BY_STATUS.get(reply.status, errors.Internal)
+            error = kind(f"{self._endpoint.url} answered with HTTP {reply.status}: {text!r}")
+        if isinstance(error, errors.Unavailable) and reply.headers.get(b"retry-after", b"").isdigit():
+            error = Overloaded(error.message)
+            error.retry_after = float(reply.headers[b"retry-after"])
+        raise error
+
+
+def _stored(described: dict[str, Any]) -> StoredTensor:
+    ref, shape = Ref(described["ref"]), tuple(described["shape"])
+    return StoredTensor(ref, described["dtype"], shape, described.get("temporary", False))
