@@ -1,0 +1,42 @@
+"""The memory that pending requests may hold, over all workers."""
+
+from collections.abc import MutableSequence
+
+from lossd.errors import Unavailable
+from lossd_service.api.limits import in_units, too_large
+
+_SMALL = 1 << 20
+
+
+class Budget:
+    def __init__(self, limit: int, shares: MutableSequence[int] | None = None, worker: int = 0) -> None:
+        """`shares` is memory that all workers see, with what each holds. Each writes only its own."""
+        self.limit = limit
+        self.held = 0
+        self.shares = [0] if shares is None else shares
+        self._worker = worker
+        self._limit_for_large = limit - limit // 16  # the rest is kept for small requests
+
+    @property
+    def room(self) -> int:
+        return self.limit - sum(self.shares)
+
+    def resize(self, old: int, new: int) -> None:
+        """Changes what one request holds, or refuses. Shrinking always succeeds."""
+        # Writing before reading needs no lock: two workers that race may both refuse, but not both take.
+        held = self.shares[self._worker] = self.held + new - old
+        if new > old and (total := sum(self.shares)) > self._limit_for_large:
+            may_use_the_rest = new <= _SMALL or total - new <= _SMALL
+            if total > self.limit or not may_use_the_rest:
+                self.shares[self._worker] = self.held
+                raise self.too_large(new) if new > self.limit else self.overloaded()
+        self.held = held
+
+    def too_large(self, size: int) -> Exception:
+        what = f"the memory that this needs, {in_units(size)},"
+        return too_large(what, self.limit, "--max-pending-size", "send fewer rows or calls at a time")
+
+    def overloaded(self) -> Unavailable:
+        return Unavailable(
+            f"overloaded: pending calls fill the {in_units(self.limit)} of --max-pending-size; retry shortly"
+        )

@@ -1,0 +1,31 @@
+"""The forms that calls take over gRPC."""
+
+from collections.abc import Sequence
+
+from lossd import messages
+from lossd.errors import LossdError
+from lossd.messages import WireCall
+from lossd.tensors import Buffer
+from lossd_service.api.form import Form, Outcome, ProtobufBatch, only
+from lossd_service.api.grpc.transfers import MESSAGE_COST
+
+
+class OneCall(Form):
+    """A `LossRequest` or a `GradientRequest`."""
+
+    request_cost = reply_cost = MESSAGE_COST
+
+    def __init__(self, gradient: bool) -> None:
+        self._gradient = gradient
+
+    def decode(self, body: Buffer) -> Sequence[WireCall | LossdError]:
+        call = messages.decode_call(body)
+        call.gradient, self._listed = self._gradient, call.listed
+        return (call,)
+
+    def encode(self, outcomes: list[Outcome]) -> list[Buffer]:
+        return messages.encode_result(only(outcomes), self._listed)
+
+
+class ManyCalls(ProtobufBatch):
+    request_cost = reply_cost = MESSAGE_COST

@@ -1,0 +1,76 @@
+"""The methods of `lossd.v1.LossService`, and what a server needs to serve them."""
+
+from functools import lru_cache
+
+import grpc
+
+from lossd import messages
+from lossd.errors import LossdError
+from lossd.messages import wire
+from lossd.tensors import Buffer
+from lossd.v1 import lossd_pb2 as pb
+from lossd_service.api.grpc.forms import ManyCalls, OneCall
+from lossd_service.api.grpc.guard import Context, Guard, Methods
+from lossd_service.api.grpc.standard import standard_services
+from lossd_service.api.grpc.stream import Stream
+from lossd_service.api.grpc.tensors import tensor_methods
+from lossd_service.api.limits import MAX_HEADERS_SIZE, Limits
+from lossd_service.api.ticket import Ticket
+from lossd_service.engine import catalogue
+
+
+def create_handlers(guard: Guard) -> list[grpc.GenericRpcHandler]:
+    """All services, for `add_generic_rpc_handlers`."""
+    services = {messages.SERVICE: call_methods(guard) | tensor_methods(guard)}
+    services |= standard_services(guard, list(services))
+    return [grpc.method_handlers_generic_handler(name, methods) for name, methods in services.items()]
+
+
+def server_options(limits: Limits) -> list[tuple[str, int]]:
+    """What a gRPC server must be told for the limits to hold."""
+    idle = max(1, int(limits.idle_timeout * 1000))
+    # grpcio's own refusal does not name our flag, so it gets only the messages that are far too large.
+    largest = limits.max_request_size + max(limits.max_request_size // 4, 32 << 20)
+    return [
+        ("grpc.max_receive_message_length", min(largest, 2**31 - 1)),
+        ("grpc.max_send_message_length", -1),
+        ("grpc.max_metadata_size", MAX_HEADERS_SIZE),
+        ("grpc.absolute_max_metadata_size", MAX_HEADERS_SIZE),
+        ("grpc.max_concurrent_streams", 1024),
+        ("grpc.server_handshake_timeout_ms", idle),
+        ("grpc.max_connection_idle_ms", idle),
+        ("grpc.keepalive_time_ms", max(idle, 1000)),
+        ("grpc.keepalive_timeout_ms", idle),
+        ("grpc.http2.ping_timeout_ms", max(idle, 1000)),
+        ("grpc.keepalive_permit_without_calls", 1),
+        ("grpc.http2.min_ping_interval_without_data_ms", 5000),
+    ]
+
+
+def call_methods(guard: Guard) -> Methods:
+    async def stream(ticket: Ticket, context: Context) -> None:
+        await Stream(guard, ticket, context, ManyCalls, _refuse_each_call).run()
+
+    async def list_losses(ticket: Ticket, context: Context) -> bytes:
+        return _describe_losses((await guard.read_request(context, pb.ListLossesRequest)).name)
+
+    return {
+        "Loss": guard.calls(lambda: OneCall(gradient=False), "loss"),
+        "Gradient": guard.calls(lambda: OneCall(gradient=True), "gradient"),
+        "Batch": guard.calls(ManyCalls, "batch"),
+        "Stream": guard.streaming(stream, "other"),
+        "ListLosses": guard.unary(list_losses, "other"),
+    }
+
+
+def _refuse_each_call(message: bytes, error: LossdError) -> list[Buffer]:
+    """A stream's reply has no error of its own, and the stream's other messages must not suffer."""
+    field, what = pb.StreamRequest.CALLS_FIELD_NUMBER, "calls in a batch"
+    calls, rest = wire.split(message, (0, len(message)), field, messages.MAX_CALLS, what)
+    return messages.encode_outcomes([error] * len(calls), None, wire.parse(pb.StreamRequest, rest).id)
+
+
+@lru_cache(maxsize=128)
+def _describe_losses(name: str) -> bytes:
+    names = [name] if name else catalogue.names()
+    return messages.describe_losses([catalogue.describe(name) for name in names]).SerializeToString()

@@ -1,0 +1,58 @@
+"""gRPC's standard health and reflection services, behind the same guard as the rest."""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection
+
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from grpc_reflection.v1alpha import reflection
+from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
+
+from lossd.errors import NotFound
+from lossd.messages import wire
+from lossd_service.api.grpc.guard import Context, Guard, Methods
+from lossd_service.api.ticket import Ticket, shutting_down
+
+HEALTH = "grpc.health.v1.Health"
+_WATCH_EVERY = 0.1
+
+
+def standard_services(guard: Guard, names: Collection[str]) -> dict[str, Methods]:
+    """Health and reflection for the services with these names."""
+    gateway = guard.gateway
+    reflector = reflection.aio.ReflectionServicer([*names, HEALTH, reflection.SERVICE_NAME])
+
+    def status_of(service: str) -> "HealthCheckResponse.ServingStatus":
+        if service and service not in names:
+            return HealthCheckResponse.SERVICE_UNKNOWN
+        return HealthCheckResponse.SERVING if gateway.ready else HealthCheckResponse.NOT_SERVING
+
+    async def check(ticket: Ticket, context: Context) -> bytes:
+        status = status_of((await guard.read_request(context, HealthCheckRequest)).service)
+        if status == HealthCheckResponse.SERVICE_UNKNOWN:
+            raise NotFound(f"unknown service; this server has {', '.join(names)}")
+        return HealthCheckResponse(status=status).SerializeToString()
+
+    async def watch(ticket: Ticket, context: Context) -> None:
+        service, told = (await guard.read_request(context, HealthCheckRequest)).service[:256], None
+        while True:
+            if (status := status_of(service)) != told:
+                await guard.transfers.write(context, HealthCheckResponse(status=status).SerializeToString())
+                told = status
+            if gateway.draining.is_set():
+                raise shutting_down()
+            await asyncio.sleep(_WATCH_EVERY)
+
+    async def reflect(ticket: Ticket, context: Context) -> None:
+        async def requests() -> AsyncIterator[ServerReflectionRequest]:
+            while (message := await guard.transfers.read(context, due=False)) is not None:
+                yield wire.parse(ServerReflectionRequest, message)
+
+        async for response in reflector.ServerReflectionInfo(requests(), context):
+            await guard.transfers.write(context, response.SerializeToString())
+
+    reflection_methods = {"ServerReflectionInfo": guard.streaming(reflect, "other")}
+    return {
+        HEALTH: {"Check": guard.unary(check, "health"), "Watch": guard.streaming(watch, "health")},
+        reflection.SERVICE_NAME: reflection_methods,
+        "grpc.reflection.v1.ServerReflection": reflection_methods,  # the same messages under their final name
+    }

@@ -1,0 +1,80 @@
+"""A two-way stream: each message is a request of its own, and replies leave in the order that they finish."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+
+from lossd.errors import LossdError
+from lossd.tensors import Buffer
+from lossd_service.api.form import Form
+from lossd_service.api.grpc.guard import Context, Guard, why_cancelled
+from lossd_service.api.ticket import Reply, Ticket, shutting_down
+
+_MAX_UNANSWERED = 256  # messages; past this, flow control makes the caller wait
+
+
+class Stream:
+    def __init__(
+        self,
+        guard: Guard,
+        opening: Ticket,
+        context: Context,
+        new_form: Callable[[], Form],
+        encode_refusal: Callable[[bytes, LossdError], list[Buffer]],
+    ) -> None:
+        """`encode_refusal` answers a message that failed as a whole, or raises to end the stream."""
+        self._guard, self._gateway, self._opening, self._context = guard, guard.gateway, opening, context
+        self._new_form, self._encode_refusal = new_form, encode_refusal
+        self._unanswered: set[Ticket] = set()
+        self._room = asyncio.Semaphore(_MAX_UNANSWERED)
+        self._replies: asyncio.Queue[tuple[Ticket, Reply] | None] = asyncio.Queue()
+
+    async def run(self) -> None:
+        reader = asyncio.create_task(self._read())
+        reader.add_done_callback(lambda _: self._replies.put_nowait(None))
+        draining = asyncio.create_task(self._gateway.draining.wait())
+        draining.add_done_callback(lambda _: reader.cancel())
+        try:
+            while self._unanswered or not reader.done():
+                if item := await self._replies.get():
+                    await self._write(*item)
+                    item = None
+            if reader.cancelled():
+                raise shutting_down()
+            reader.result()
+        finally:
+            draining.cancel()
+            for ticket in self._unanswered:
+                ticket.close(why_cancelled(self._context))
+
+    async def _read(self) -> None:
+        while await self._room.acquire():
+            message = await self._guard.transfers.read(self._context, due=False)
+            if message is None:
+                return
+            ticket = self._gateway.open("grpc", "stream", self._opening.headers, loss="")
+            self._unanswered.add(ticket)
+            try:
+                ticket.admit()
+            except LossdError as error:
+                self._queue(ticket, message, error)
+            else:
+                ticket.serve(self._new_form(), message, partial(self._queue, ticket, message))
+            del message
+
+    def _queue(self, ticket: Ticket, message: bytes, reply: Reply) -> None:
+        if isinstance(reply, LossdError):
+            ticket.close(reply)
+            try:  # now, so that a refused message does not wait in memory behind a slow reader
+                reply = self._encode_refusal(message, reply)
+            except Exception as fault:
+                reply = ticket.explain(fault)
+        self._replies.put_nowait((ticket, reply))
+
+    async def _write(self, ticket: Ticket, reply: Reply) -> None:
+        if isinstance(reply, LossdError):
+            raise reply
+        await self._guard.transfers.write(self._context, b"".join(reply))
+        ticket.close()
+        self._unanswered.remove(ticket)
+        self._room.release()

@@ -1,0 +1,74 @@
+"""The methods of stored tensors."""
+
+from collections.abc import AsyncIterator
+
+from lossd import messages
+from lossd.errors import InvalidArgument
+from lossd.messages import wire
+from lossd.v1 import lossd_pb2 as pb
+from lossd_service.api.gateway import UPLOAD_MEMORY
+from lossd_service.api.grpc.guard import Context, Guard, Methods
+from lossd_service.api.grpc.transfers import MESSAGE_COST
+from lossd_service.api.ticket import Ticket
+
+
+def tensor_methods(guard: Guard) -> Methods:
+    store, limits = guard.gateway.store, guard.gateway.limits
+
+    async def read_upload(ticket: Ticket, context: Context) -> AsyncIterator[pb.PutTensorRequest]:
+        while (message := await guard.transfers.read(context)) is not None:
+            limits.check_request(len(message), is_json=False)
+            if len(message) * MESSAGE_COST > ticket.held:
+                ticket.hold(len(message) * MESSAGE_COST)
+            yield wire.parse(pb.PutTensorRequest, message)
+
+    async def put(ticket: Ticket, context: Context) -> bytes:
+        ticket.admit(UPLOAD_MEMORY)
+        requests = read_upload(ticket, context)
+        first = await anext(requests, pb.PutTensorRequest())
+        tensor, chunks = first.tensor, _data_of(first, requests)
+        if not first.HasField("tensor") or tensor.ref:
+            raise InvalidArgument(
+                "the first message needs the tensor's dtype and shape, and no ref", "tensor"
+            )
+        if tensor.values:
+            async for chunk in chunks:
+                if chunk:
+                    raise InvalidArgument("tensor must have only one of data and values", "tensor")
+            (stored,) = (
+                await store.put({"": messages.from_values(tensor, "tensor")}, first.temporary)
+            ).values()
+        else:
+            stored = await store.put_stream(tensor.dtype, list(tensor.shape), chunks, first.temporary)
+        return pb.PutTensorResponse(tensor=messages.describe_stored(stored)).SerializeToString()
+
+    async def list_all(ticket: Ticket, context: Context) -> bytes:
+        await guard.read_request(context, pb.ListTensorsRequest)
+        tensors = map(messages.describe_stored, await store.list())
+        return pb.ListTensorsResponse(tensors=tensors).SerializeToString()
+
+    async def get(ticket: Ticket, context: Context) -> bytes:
+        stored = await store.describe((await guard.read_request(context, pb.GetTensorRequest)).ref)
+        return pb.GetTensorResponse(tensor=messages.describe_stored(stored)).SerializeToString()
+
+    async def delete(ticket: Ticket, context: Context) -> bytes:
+        await store.delete((await guard.read_request(context, pb.DeleteTensorRequest)).ref)
+        return pb.DeleteTensorResponse().SerializeToString()
+
+    return {
+        "PutTensor": guard.unary(put, "put"),
+        "ListTensors": guard.unary(list_all, "other"),
+        "GetTensor": guard.unary(get, "other"),
+        "DeleteTensor": guard.unary(delete, "other"),
+    }
+
+
+async def _data_of(
+    first: pb.PutTensorRequest, rest: AsyncIterator[pb.PutTensorRequest]
+) -> AsyncIterator[bytes]:
+    yield first.tensor.data
+    yield first.data
+    async for request in rest:
+        if request.HasField("tensor"):
+            raise InvalidArgument("only the first message may describe the tensor", "tensor")
+        yield request.data

@@ -1,0 +1,102 @@
+"""Bounds the memory and the time of messages that are still on their way.
+
+grpcio gives a message only once it is whole, and tells neither its size nor its progress before that. lossd's
+client declares the size, and is admitted by it. Other clients' messages show only as growth of the heap that
+no ticket explains, so while any is arriving the heap is watched, and the newest are refused when it is full.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+import grpc
+
+from lossd.errors import LossdError
+from lossd_service.api.gateway import Gateway
+
+MESSAGE_COST = 3  # the times that grpcio holds a message while it hands it over
+_WATCH_EVERY = 0.05
+_SIZE_PER_IDLE_TIMEOUT = 8 << 20  # a large message gets one more --idle-timeout for each of these
+
+
+@dataclass(slots=True, eq=False)
+class _Transfer:
+    alarm: asyncio.Timeout
+    size: int
+    due: bool
+    first_seen: float | None = None
+    error: LossdError | None = None
+
+    def refuse(self, error: LossdError) -> None:
+        if self.error is None:
+            self.error = error
+            self.alarm.reschedule(0)
+
+
+class Transfers:
+    def __init__(self, gateway: Gateway, heap_in_use: Callable[[], int]) -> None:
+        self._gateway = gateway
+        self._heap_in_use = heap_in_use
+        self._transfers: dict[_Transfer, None] = {}  # oldest first
+        self._watching = False
+        self._floor: int | None = None  # the least heap since transfers began to linger
+
+    async def read(self, context: grpc.aio.ServicerContext, size: int = 0, due: bool = True) -> Any:
+        """The next message, of the declared `size`, or None. One that is not `due` may take forever."""
+        message = await self._watched(context.read(), size, due)
+        return None if message is grpc.aio.EOF else message
+
+    async def write(self, context: grpc.aio.ServicerContext, message: bytes) -> None:
+        """Gives a caller that does not read as long as one that does not write."""
+        await self._watched(context.write(message), len(message) or 1, due=True)
+
+    async def _watched(self, operation: Awaitable[Any], size: int, due: bool) -> Any:
+        transfer = _Transfer(asyncio.timeout(None), size, due)
+        self._transfers[transfer] = None
+        if not self._watching:
+            self._watching = True
+            self._gateway.loop.call_later(_WATCH_EVERY, self._watch)
+        try:
+            async with transfer.alarm:
+                return await operation
+        except TimeoutError:
+            assert transfer.error is not None
+            raise transfer.error from None
+        finally:
+            del self._transfers[transfer]
+
+    def _watch(self) -> None:
+        now, limits = time.monotonic(), self._gateway.limits
+        self._watching = bool(self._transfers)
+        if self._watching:
+            self._gateway.loop.call_later(_WATCH_EVERY, self._watch)
+        unexplained = self._measure()
+        lingering = [transfer for transfer in self._transfers if transfer.first_seen is not None]
+        if unexplained > self._allowance():
+            unsized = [transfer for transfer in lingering if not transfer.size]
+            for transfer in unsized[len(unsized) // 2 :]:
+                transfer.refuse(self._gateway.budget.overloaded())
+        for transfer in self._transfers:
+            transfer.first_seen = transfer.first_seen or now
+            allowed = limits.idle_timeout * (1 + (transfer.size or unexplained) / _SIZE_PER_IDLE_TIMEOUT)
+            if transfer.due and now - transfer.first_seen > min(
+                allowed, max(limits.timeout, limits.idle_timeout)
+            ):
+                transfer.refuse(limits.stalled())
+        if not lingering:
+            self._floor = self._heap_in_use() if self._transfers else None
+
+    def _measure(self) -> int:
+        if self._floor is None or not self._transfers:
+            return 0
+        heap = self._heap_in_use()
+        self._floor = min(self._floor, heap)
+        return max(0, heap - self._floor - self._gateway.budget.held)
+
+    def _allowance(self) -> int:
+        """This worker's part of the free budget, but enough for the largest message if there is room."""
+        budget = self._gateway.budget
+        largest = self._gateway.limits.max_request_size * 3 // 2
+        return max(budget.room // (MESSAGE_COST * len(budget.shares)), min(largest, budget.room // 2))

@@ -1,0 +1,55 @@
+"""Bodies and replies over ASGI."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from starlette.types import Receive, Send
+
+from lossd_service.api.form import Form
+from lossd_service.api.limits import Limits
+from lossd_service.api.rest.exchange import Exchange, Response
+from lossd_service.api.ticket import Cancelled, Ticket
+
+
+async def read_chunks(receive: Receive, limits: Limits) -> AsyncIterator[bytes]:
+    more = True
+    while more:
+        try:
+            async with asyncio.timeout(limits.idle_timeout):
+                message = await receive()
+        except TimeoutError:
+            raise limits.stalled() from None
+        if message["type"] == "http.disconnect":
+            raise Cancelled()
+        more = message.get("more_body", False)
+        yield message.get("body", b"")
+
+
+async def answer_calls(ticket: Ticket, form: Form, receive: Receive) -> Response:
+    """Reads the body and serves it. Raises if it is refused, or if the caller leaves."""
+    gateway = ticket.gateway
+    exchange = Exchange(ticket, form)
+    async for chunk in read_chunks(receive, gateway.limits):
+        exchange.feed(chunk)
+    response: asyncio.Future[Response] = gateway.loop.create_future()
+    exchange.serve(response.set_result)
+    if not response.done():
+        # A server does not cancel a handler whose caller has left, but it does answer `receive`.
+        left = asyncio.ensure_future(receive())
+        try:
+            await asyncio.wait((response, left), return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            left.cancel()
+    if not response.done():
+        raise Cancelled()
+    return response.result()
+
+
+async def send_response(response: Response, send: Send) -> None:
+    length = b"%d" % sum(map(len, response.pieces))
+    headers = [*response.headers, (b"content-length", length)]
+    await send({"type": "http.response.start", "status": response.status, "headers": headers})
+    for piece in response.slices():
+        await send({"type": "http.response.body", "body": bytes(piece), "more_body": True})
+        await asyncio.sleep(0)
+    await send({"type": "http.response.body"})  # waits for a slow reader, so the ticket stays open till then

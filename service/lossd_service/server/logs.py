@@ -1,0 +1,85 @@
+"""Logs on standard error, one JSON object a line. They hold no key and no tensor's contents."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections import Counter
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+import orjson
+
+from lossd.errors import LossdError
+
+if TYPE_CHECKING:
+    from lossd_service.api.ticket import Ticket
+
+log = logging.getLogger("lossd")
+
+_FAILURES_PER_SECOND = 10
+_STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+
+
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "pid": record.process,
+            "message": record.getMessage(),
+            **{name: value for name, value in vars(record).items() if name not in _STANDARD_FIELDS},
+        }
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return orjson.dumps(line, default=str).decode()
+
+
+def configure(level: str) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonFormatter())
+    logging.basicConfig(level=max(logging.WARNING, logging.getLevelName(level.upper())), handlers=[handler])
+    logging.captureWarnings(True)
+    for ours in ("lossd", "lossd_service"):
+        logging.getLogger(ours).setLevel(level.upper())
+    logging.getLogger("uvicorn").setLevel(logging.ERROR)  # it warns of every malformed request
+
+
+def summarize(ticket: Ticket) -> dict[str, Any]:
+    """What logs and traces say of a request. An error's message may quote a value, so it is left out."""
+    summary: dict[str, Any] = {
+        "request_id": ticket.id.decode(),
+        "transport": ticket.transport,
+        "operation": ticket.operation,
+        "code": ticket.error.code if ticket.error else "OK",
+    }
+    if ticket.loss is not None:
+        summary["calls"] = len(ticket.losses) or 1
+        summary["loss"] = ",".join(
+            sorted({ticket.gateway.label(name) for name in ticket.losses or [ticket.loss]})
+        )
+    if ticket.error and ticket.error.field:
+        summary["field"] = ticket.error.field[:80]
+    if not ticket.error and (failed := Counter(o.code for o in ticket.outcomes if isinstance(o, LossdError))):
+        summary["failed_calls"] = ",".join(f"{code}:{count}" for code, count in failed.items())
+    return summary
+
+
+class RequestLog:
+    """Logs every request, or else a few of those that fail: overload must not flood the log as well."""
+
+    def __init__(self, every_request: bool) -> None:
+        self._every_request = every_request
+        self._second = 0
+        self._logged = 0
+
+    def __call__(self, ticket: Ticket) -> None:
+        if self._every_request or (ticket.error is not None and self._has_room()):
+            took = round((time.monotonic() - ticket.started) * 1000, 3)
+            log.info("request", extra={**summarize(ticket), "duration_ms": took})
+
+    def _has_room(self) -> bool:
+        if (second := int(time.monotonic())) != self._second:
+            self._second, self._logged = second, 0
+        self._logged += 1
+        return self._logged <= _FAILURES_PER_SECOND

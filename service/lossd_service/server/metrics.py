@@ -1,0 +1,172 @@
+"""Prometheus metrics over all workers.
+
+No label takes a caller's text, so every series is known at the start and has a cell in a table that the
+workers share, a row each. Counting is one addition, a scrape sums the rows, and a worker's successor
+continues its row.
+"""
+
+import mmap
+import time
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, product
+
+import numpy as np
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.utils import floatToGoString
+
+from lossd.errors import LossdError
+from lossd_service.api.gateway import UNKNOWN, Gateway
+from lossd_service.api.ticket import Ticket
+from lossd_service.engine import catalogue
+
+_CODES = ("OK", "INTERNAL", *(kind.code for kind in LossdError.__subclasses__() if kind.code != "INTERNAL"))
+_TRANSPORTS = ("rest", "grpc")
+_SECONDS = [round(digit * 10.0**power, 6) for power in range(-4, 3) for digit in (1, 2.5, 5)]
+
+
+def shared_integers(count: int) -> memoryview:
+    """Zeros that forked processes go on sharing."""
+    return memoryview(mmap.mmap(-1, 8 * count)).cast("q")
+
+
+class _Family:
+    """A counter, or a histogram if it has buckets: then a series has a cell for its sum and for each."""
+
+    def __init__(
+        self, workers: int, name: str, help: str, buckets: Sequence[float] = (), **labels: Sequence[str]
+    ) -> None:
+        self._name, self._help, self._buckets, self._labels = name, help, buckets, list(labels)
+        self._width = len(buckets) + 2 if buckets else 1
+        self._series = {values: i * self._width for i, values in enumerate(product(*labels.values()))}
+        size = len(self._series) * self._width
+        self._table = np.frombuffer(mmap.mmap(-1, 8 * size * workers), np.float64).reshape(workers, size)
+
+    def write_as(self, worker: int) -> None:
+        self._row = self._table[worker].data
+
+    def count(self, labels: tuple[str, ...], amount: int = 1) -> None:
+        self._row[self._series[labels]] += amount
+
+    def observe(self, labels: tuple[str, ...], value: float) -> None:
+        row, start = self._row, self._series[labels]
+        row[start + 1 + bisect_left(self._buckets, value)] += 1
+        row[start] += value  # type: ignore[call-overload]
+
+    def collect(self) -> Metric:
+        totals = self._table.sum(0).reshape(-1, self._width)
+        used = [
+            (labels, cells) for labels, cells in zip(self._series, totals.tolist(), strict=True) if any(cells)
+        ]
+        if not self._buckets:
+            counter = CounterMetricFamily(self._name, self._help, labels=self._labels)
+            for labels, (count,) in used:
+                counter.add_metric(labels, count)
+            return counter
+        histogram = HistogramMetricFamily(self._name, self._help, labels=self._labels)
+        bounds = [*map(floatToGoString, self._buckets), "+Inf"]
+        for labels, (total, *counts) in used:
+            histogram.add_metric(labels, list(zip(bounds, accumulate(counts), strict=True)), total)
+        return histogram
+
+
+class Metrics:
+    """Made by the supervisor. Each worker then calls `write_as` on its inherited copy."""
+
+    def __init__(self, workers: int) -> None:
+        losses = (*catalogue.names(), UNKNOWN)
+        self._calls = _Family(
+            workers,
+            "lossd_calls",
+            "Calls, each of a batch too, by how they ended.",
+            loss=losses,
+            transport=_TRANSPORTS,
+            code=_CODES,
+        )
+        self._requests = _Family(
+            workers,
+            "lossd_request_duration_seconds",
+            "From a request's headers to its reply, refusals aside.",
+            _SECONDS,
+            loss=(*losses, "batch"),
+            transport=_TRANSPORTS,
+        )
+        self._blocks = _Family(
+            workers,
+            "lossd_block_duration_seconds",
+            "The time to compute a block, by kernel path.",
+            _SECONDS,
+            path=("eager", "compiled", "triton"),
+            device=("cpu", "cuda"),
+        )
+        self._waits = _Family(workers, "lossd_queue_wait_seconds", "A block's wait for its turn.", _SECONDS)
+        self._block_calls = _Family(
+            workers, "lossd_block_calls", "The calls that a block joins.", [2**n for n in range(11)]
+        )
+        self._block_elements = _Family(
+            workers, "lossd_block_elements", "The elements in a block.", [4**n for n in range(2, 14)]
+        )
+        self._families = [family for family in vars(self).values() if isinstance(family, _Family)]
+        self.pending = shared_integers(workers)
+        self.resident = shared_integers(workers)  # 0 for a worker that is not serving
+        self.heartbeats = shared_integers(workers)
+        self.restarts = shared_integers(1)
+
+    def write_as(self, worker: int) -> None:
+        for family in self._families:
+            family.write_as(worker)
+
+    def request(self, ticket: Ticket) -> None:
+        if ticket.loss is None:
+            return
+        label, transport, names = ticket.gateway.label, ticket.transport, ticket.losses or (ticket.loss,)
+        first = label(names[0])
+        if ticket.error is not None:
+            for name in names:
+                self._calls.count((label(name), transport, ticket.error.code))
+        else:
+            succeeded = 0
+            for name, outcome in zip(names, ticket.outcomes, strict=True):
+                if isinstance(outcome, LossdError):
+                    self._calls.count((label(name), transport, outcome.code))
+                elif name == first:
+                    succeeded += 1
+                else:
+                    self._calls.count((label(name), transport, "OK"))
+            self._calls.count((first, transport, "OK"), succeeded)
+        if ticket.held:
+            loss = "batch" if ticket.operation in ("batch", "stream") else first
+            self._requests.observe((loss, transport), time.monotonic() - ticket.started)
+
+    def block(self, path: str, device: str, calls: int, elements: int, waited: float, took: float) -> None:
+        self._blocks.observe((path, device.partition(":")[0]), took)
+        self._waits.observe((), waited)
+        self._block_calls.observe((), calls)
+        self._block_elements.observe((), elements)
+
+    def render(self, gateway: Gateway) -> bytes:
+        return generate_latest(_Scrape([*(f.collect() for f in self._families), *self._gauges(gateway)]))
+
+    def _gauges(self, gateway: Gateway) -> Iterator[Metric]:
+        for name, help, value in (
+            ("pending_bytes", "The memory reckoned for pending requests.", sum(self.pending)),
+            ("pending_limit_bytes", "--max-pending-size", gateway.limits.max_pending_size),
+            ("store_bytes", "The size of the stored tensors.", gateway.store.size()),
+            ("store_limit_bytes", "--max-store-size", gateway.limits.max_store_size),
+            ("workers", "The workers that are serving.", sum(map(bool, self.resident))),
+        ):
+            yield GaugeMetricFamily(f"lossd_{name}", help, value)
+        yield CounterMetricFamily("lossd_worker_restarts", "Workers that were replaced.", self.restarts[0])
+        resident = GaugeMetricFamily("lossd_resident_bytes", "A worker's resident memory.", labels=["worker"])
+        for worker, size in enumerate(self.resident):
+            resident.add_metric([str(worker)], size)
+        yield resident
+
+
+class _Scrape:
+    def __init__(self, families: list[Metric]) -> None:
+        self._families = families
+
+    def collect(self) -> list[Metric]:
+        return self._families

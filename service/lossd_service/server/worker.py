@@ -1,0 +1,177 @@
+"""A worker process: the engine, REST and gRPC on one loop, from start to drain."""
+
+import asyncio
+import gc
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from multiprocessing.connection import Connection
+
+import grpc
+import psutil
+import uvloop
+
+from lossd_service.api import grpc as grpc_api
+from lossd_service.api.access import Access
+from lossd_service.api.budget import Budget
+from lossd_service.api.gateway import Gateway
+from lossd_service.api.rest import RestApp
+from lossd_service.api.ticket import Ticket, shutting_down
+from lossd_service.engine import Engine
+from lossd_service.server import heap, traces
+from lossd_service.server.http import HttpServer
+from lossd_service.server.logs import RequestLog, log
+from lossd_service.server.metrics import Metrics
+from lossd_service.server.ports import Ports
+from lossd_service.server.settings import Settings, StartError
+from lossd_service.store import Store
+
+_ORPHAN_SECONDS = 2  # to finish calls once the supervisor is gone
+_LARGE = 1 << 20
+_QUIET_SECONDS = 3  # with no large request, before freed memory is given back
+_WORTH_GIVING_BACK = 8 << 20
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the supervisor has decided for all workers."""
+
+    settings: Settings
+    ports: Ports
+    devices: list[str]
+    threads: int
+    metrics: Metrics
+    lifeline: tuple[int, int]  # a pipe that only the supervisor keeps open for writing
+
+
+def run_worker(plan: Plan, index: int, report: Connection) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the supervisor too, which passes it on
+    os.dup2(2, 1)  # standard output is for the supervisor's one line
+    os.close(plan.lifeline[1])
+    threading.Thread(target=_end_with_supervisor, args=(plan.lifeline[0],), daemon=True).start()
+    sys.setswitchinterval(0.0005)  # the longest that a busy thread can keep the loop waiting, each time
+    gc.set_threshold(20_000)  # a batch makes thousands of objects, and nearly none of them in cycles
+    try:
+        uvloop.run(Worker(plan, index).serve(report))
+    except StartError as error:
+        report.send(str(error))
+
+
+def _end_with_supervisor(lifeline: int) -> None:
+    os.read(lifeline, 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(_ORPHAN_SECONDS)
+    os._exit(1)
+
+
+class Worker:
+    def __init__(self, plan: Plan, index: int) -> None:
+        self._plan, self._index, self._flags = plan, index, plan.settings.flags
+        self._stop = asyncio.Event()
+        self._drain_delay = self._flags.drain_delay
+        self._last_large = 0.0
+        plan.metrics.write_as(index)
+        self.block = plan.metrics.block  # with `device_lost`, this makes the worker the engine's observer
+
+    def device_lost(self) -> None:
+        log.error("the GPU failed; this worker will be replaced")
+        self._drain_delay = 0
+        self._stop.set()
+
+    async def serve(self, report: Connection) -> None:
+        plan, settings = self._plan, self._plan.settings
+        tracer = traces.Traces() if traces.is_configured() else None
+        gateway = self._create_gateway([tracer] if tracer else [])
+        about = {"devices": plan.devices, "workers": len(plan.devices), "grpc_port": plan.ports.grpc}
+        rest = HttpServer(gateway, RestApp(gateway, about, partial(plan.metrics.render, gateway)))
+        await rest.start(settings.address, plan.ports.http, settings.tls)
+        rpc = await self._start_grpc(gateway)
+        upkeep = asyncio.create_task(self._keep_up(gateway))
+        gateway.loop.add_signal_handler(signal.SIGTERM, self._stop.set)
+        await asyncio.sleep(0)
+        report.send(None)
+
+        await self._stop.wait()
+        await self._drain(gateway, rest, rpc)
+        upkeep.cancel()
+        gateway.engine.close()
+        if tracer:
+            tracer.close()
+
+    def _create_gateway(self, watchers: list[Callable[[Ticket], None]]) -> Gateway:
+        plan, settings, limits = self._plan, self._plan.settings, self._plan.settings.limits
+        store = Store(settings.data_dir, limits.max_store_size)
+        try:
+            engine = Engine(
+                device=plan.devices[self._index],
+                threads=plan.threads,
+                store=store,
+                kernel_cache=settings.kernel_cache,
+                max_reply_size=limits.max_request_size,
+                observer=self,
+            )
+        except ValueError as error:
+            raise StartError(str(error)) from None
+        budget = Budget(limits.max_pending_size, plan.metrics.pending, self._index)
+        watchers = [plan.metrics.request, RequestLog(self._flags.access_log), self._note_size, *watchers]
+        return Gateway(engine, store, limits, Access(settings.keys, settings.address), budget, watchers)
+
+    async def _start_grpc(self, gateway: Gateway) -> grpc.aio.Server:
+        settings = self._plan.settings
+        # With no limit on the grace, a retired connection's calls all finish.
+        age = ("grpc.max_connection_age_ms", max(1, int(self._flags.max_connection_age * 1000)))
+        server = grpc.aio.server(
+            handlers=grpc_api.create_handlers(grpc_api.Guard(gateway, heap.in_use)),
+            options=[*grpc_api.server_options(gateway.limits), age, ("grpc.so_reuseport", 1)],
+        )
+        authority = settings.authority(self._plan.ports.grpc)
+        if settings.tls_pair:
+            server.add_secure_port(authority, grpc.ssl_server_credentials([settings.tls_pair]))
+        else:
+            server.add_insecure_port(authority)
+        await server.start()
+        return server
+
+    def _note_size(self, ticket: Ticket) -> None:
+        if ticket.held > _LARGE:
+            self._last_large = time.monotonic()
+
+    async def _keep_up(self, gateway: Gateway) -> None:
+        """Shows the supervisor that the loop turns, and gives memory back once large calls cease."""
+        metrics, process = self._plan.metrics, psutil.Process()
+        least = process.memory_info().rss
+        while True:
+            metrics.heartbeats[self._index] += 1
+            resident = process.memory_info().rss
+            is_quiet = (
+                time.monotonic() - self._last_large > _QUIET_SECONDS and gateway.budget.held < 16 * _LARGE
+            )
+            if is_quiet and resident > least + _WORTH_GIVING_BACK:
+                heap.give_back()
+                least = resident = process.memory_info().rss
+            least = min(least, resident)
+            metrics.resident[self._index] = resident
+            await asyncio.sleep(1)
+
+    async def _drain(self, gateway: Gateway, rest: HttpServer, rpc: grpc.aio.Server) -> None:
+        log.info("draining", extra={"worker": self._index, "requests": len(gateway.admitted)})
+        gateway.ready = False
+        await asyncio.sleep(self._drain_delay)
+        grace = self._flags.grace_period
+        rpc_stopped = asyncio.create_task(rpc.stop(grace + 1))  # tells its callers to go elsewhere at once
+        try:
+            await asyncio.wait_for(gateway.drain(), grace)
+        except TimeoutError:
+            gateway.draining.set()
+            for ticket in list(gateway.admitted):
+                ticket.stop(shutting_down())
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(rest.stop(), asyncio.shield(rpc_stopped)), 1)
+        await rpc.stop(None)
