@@ -52,16 +52,16 @@ class Server:
                     found.append(child)
         return found
 
+    def metric(self, name: str, **labels: str) -> float:
+        """The sum of lossd's series that have this name and these labels."""
+        with urllib.request.urlopen(f"{self.http}/metrics") as reply:
+            families = text_string_to_metric_families(reply.read().decode())
+        samples = (sample for family in families for sample in family.samples if sample.name == name)
+        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
     def blocks(self, path: str) -> float:
         """How many blocks lossd has run on a kernel path: eager, compiled or triton."""
-        with urllib.request.urlopen(f"{self.http}/metrics") as reply:
-            families = list(text_string_to_metric_families(reply.read().decode()))
-        return sum(
-            sample.value
-            for family in families
-            for sample in family.samples
-            if sample.name == "lossd_block_duration_seconds_count" and sample.labels["path"] == path
-        )
+        return self.metric("lossd_block_duration_seconds_count", path=path)
 
 
 @contextmanager
@@ -85,7 +85,7 @@ def lossd_server(*flags: Any) -> Iterator[Server]:
     """lossd on free ports with a temporary store, and otherwise its defaults. Later flags win."""
     with tempfile.TemporaryDirectory() as store:
         command = [sys.executable, "-m", "lossd_service", "--exit-with-stdin", "--data-dir", store]
-        command += ["--http-port", "0", "--grpc-port", "0", *flags]
+        command += ["--http-port", "0", "--grpc-port", "0", "--log-level", "warning", *flags]
         with running(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
             ports = [
                 int(word.rpartition(":")[2]) for word in process.stdout.readline().split() if "://" in word
@@ -102,9 +102,9 @@ def warm_until_compiled(server: Server, large_call: Callable[[], object], patien
         eager, compiled = server.blocks("eager"), server.blocks("compiled")
         for _ in range(4 * len(server.workers())):
             large_call()
-        time.sleep(1.2)  # workers publish their counts once a second
         if server.blocks("eager") == eager and server.blocks("compiled") > compiled:
             return True
+        time.sleep(1)
     return False
 
 

@@ -1,0 +1,68 @@
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from lossd.cli.serve_flags import parse_flags
+
+pytestmark = pytest.mark.external
+ROOT = Path(__file__).parents[2]
+
+
+def compose(*profiles, key=""):
+    command = ["docker-compose", *(f"--profile={name}" for name in profiles), "config", "--format=json"]
+    return json.loads(subprocess.check_output(command, cwd=ROOT, env=os.environ | {"LOSSD_API_KEY": key}))
+
+
+@pytest.fixture(scope="module")
+def services():
+    return compose("*")["services"]
+
+
+@pytest.mark.parametrize(
+    ("profiles", "added"),
+    [
+        ([], set()),
+        (["gpu"], {"lossd-gpu"}),
+        (["monitoring"], {"prometheus", "grafana"}),
+        (["replicas"], {"nginx", "replica-1", "replica-2", "replica-3"}),
+    ],
+)
+def test_each_profile_adds_its_services(profiles, added):
+    assert set(compose(*profiles)["services"]) == {"lossd"} | added
+
+
+def test_ports_are_on_loopback_and_never_clash(services):
+    ports = [port for service in services.values() for port in service.get("ports", [])]
+    assert {port["host_ip"] for port in ports} == {"127.0.0.1"}
+    assert len({port["published"] for port in ports}) == len(ports)
+
+
+def test_mounted_files_exist(services):
+    mounts = [mount for service in services.values() for mount in service["volumes"]]
+    sources = [Path(mount["source"]) for mount in mounts if mount["type"] == "bind"]
+    assert sources and all(source.is_file() for source in sources)
+
+
+def test_nginx_and_prometheus_name_the_services(services):
+    upstreams = set(re.findall(r"server ([\w-]+):", (ROOT / "deploy/nginx/nginx.conf").read_text()))
+    assert upstreams == set(services["nginx"]["depends_on"])
+    scraped = re.findall(r"names: \[(\w+)\]", (ROOT / "deploy/prometheus/prometheus.yml").read_text())
+    assert all(s["networks"]["default"]["aliases"] == scraped for s in services.values() if "build" in s)
+
+
+def test_the_key_reaches_every_server_and_prometheus():
+    project = compose("*", key="a-secret")
+    for service in project["services"].values():
+        if "build" in service:
+            assert parse_flags([], service["environment"]).api_key == ["a-secret"]
+    assert project["configs"]["api-key"]["content"] == "a-secret"
+
+
+def test_no_key_is_needed_by_default(services):
+    flags = parse_flags([], services["lossd"]["environment"])
+    assert flags.allow_anonymous and not flags.api_key
+    assert int(services["lossd"]["stop_grace_period"].removesuffix("s")) > flags.grace_period
