@@ -89,6 +89,20 @@ def from_bytes(dtype: np.dtype, shape: tuple[int, ...], buffer: Any, offset: int
     return np.ndarray(shape, dtype, buffer, offset)
 
 
+def converted(values: np.ndarray, dtype: np.dtype, field: str) -> np.ndarray:
+    """Listed numbers in the type that they were declared to have, which must be able to hold them."""
+    if values.dtype == dtype:
+        return values
+    with np.errstate(all="ignore"):
+        array = values.astype(dtype)
+    wrong = array != values if dtype.kind in "iub" else np.isinf(array) & np.isfinite(values)
+    if np.count_nonzero(wrong):
+        index = np.unravel_index(wrong.argmax(), values.shape)
+        place = f"{field}[{', '.join(map(str, index))}]" if index else field
+        raise InvalidArgument(f"{place} is {values[index]:g}, which {DTYPE_NAMES[dtype]} cannot hold", field)
+    return array
+
+
 def to_bytes(array: np.ndarray) -> Buffer:
     """The elements in row-major order. A large contiguous array is viewed, not copied."""
     if array.nbytes <= _COPY_UP_TO:

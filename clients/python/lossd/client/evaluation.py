@@ -68,7 +68,11 @@ class Evaluation:
             while self._taken >= _WINDOW:
                 yield from self._settle_oldest()
             # The caller may fill the same buffers again for the next batch.
-            own = {n: t.copy() for n, t in piece.tensors.items() if self._is_sent_inline(n, t, loans)}
+            own = {
+                n: np.array(t, order="C")
+                for n, t in piece.tensors.items()
+                if self._is_sent_inline(n, t, loans)
+            }
             self._in_flight.append(self._send(number, Piece(piece.tensors | own, piece.origin), loans))
 
     def finish(self) -> Steps[Result]:

@@ -1,5 +1,6 @@
 """Tensors that the server holds for the client's convenience, and may drop."""
 
+import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,6 +20,7 @@ class Loans:
     def __init__(self, session: Session, arrays: Mapping[str, np.ndarray]) -> None:
         self._session = session
         self._arrays = arrays
+        self._renewing = threading.Lock()  # calls in flight all miss it at once
         self.refs = {name: session.lend(array) for name, array in arrays.items()}
 
     def call(self, loss: str, gradient: bool, fields: Mapping[str, Any]) -> Result:
@@ -30,8 +32,10 @@ class Loans:
             except NotFound as error:
                 if not any(ref in error.message for ref in self.refs.values()):
                     raise
-            for name, array in self._arrays.items():
-                if self._session.lend(array) != self.refs[name]:
+            with self._renewing:
+                renewed = {name: self._session.lend(array) for name, array in self._arrays.items()}
+            for name, ref in renewed.items():
+                if ref != self.refs[name]:
                     raise NotFound(f"the server has dropped {name}, and your array has changed since", name)
         names = " and ".join(self._arrays)
         raise ResourceExhausted(

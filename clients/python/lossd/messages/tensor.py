@@ -9,7 +9,16 @@ import numpy as np
 from lossd.errors import InvalidArgument
 from lossd.messages import wire
 from lossd.messages.wire import Span
-from lossd.tensors import DTYPE_NAMES, Buffer, Ref, byte_size, check_size, checked_shape, dtype_named
+from lossd.tensors import (
+    DTYPE_NAMES,
+    Buffer,
+    Ref,
+    byte_size,
+    check_size,
+    checked_shape,
+    converted,
+    dtype_named,
+)
 from lossd.v1.lossd_pb2 import Tensor
 
 _KEY, _VALUE = 1, 2  # the fields of a map's entry
@@ -80,16 +89,7 @@ def from_values(tensor: Tensor, name: str) -> np.ndarray:
         raise InvalidArgument(
             f"{name} has {count} values, but the shape {shape} takes {math.prod(shape)}", name
         )
-    values = values.reshape(shape)
-    dtype = dtype_named(tensor.dtype or "float64", name)
-    with np.errstate(all="ignore"):
-        array = values.astype(dtype)
-    wrong = array != values if dtype.kind in "iub" else np.isinf(array) & np.isfinite(values)
-    if wrong.any():
-        index = np.unravel_index(wrong.argmax(), shape)
-        place = ", ".join(map(str, index))
-        raise InvalidArgument(f"{name}[{place}] is {values[index]:g}, which {tensor.dtype} cannot hold", name)
-    return array
+    return converted(values.reshape(shape), dtype_named(tensor.dtype or "float64", name), name)
 
 
 @lru_cache(maxsize=4096)

@@ -6,8 +6,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from lossd.client.request import Outcome, Request
-from lossd.errors import DeadlineExceeded, Unavailable
-from lossd.tensors import Ref, StoredTensor
+from lossd.errors import DeadlineExceeded, Internal, InvalidArgument, Unavailable
+from lossd.messages import decode_outcomes
+from lossd.tensors import Buffer, Ref, StoredTensor
 
 
 class Disconnected(Unavailable):
@@ -43,6 +44,20 @@ class Connection(Protocol):
         """Breaks off the request under way, from another thread."""
 
     def close(self) -> None: ...
+
+
+def foreign_reply(url: str) -> Internal:
+    return Internal(f"{url} does not answer like a lossd server")
+
+
+def read_outcomes(reply: Buffer, count: int, url: str) -> list[Outcome]:
+    try:
+        outcomes, _ = decode_outcomes(reply)
+    except InvalidArgument as error:
+        raise foreign_reply(url) from error
+    if len(outcomes) != count:
+        raise foreign_reply(url)
+    return outcomes
 
 
 def time_left(deadline: float) -> float:

@@ -11,13 +11,14 @@ import numpy as np
 
 from lossd import errors, messages
 from lossd.client.request import SMALL, Outcome, Request
-from lossd.client.transports.connection import Connection, Disconnected, Untrusted, time_left
+from lossd.client.transports.connection import Connection, Disconnected, Untrusted, read_outcomes, time_left
 from lossd.client.transports.endpoint import Endpoint
 from lossd.messages.wire import prefix
 from lossd.tensors import DTYPE_NAMES, Ref, StoredTensor, pieces
 from lossd.v1 import lossd_pb2 as pb
 
 _MAX_MESSAGE_SIZE = 2**31 - 2**20
+_BROKEN = ("UNAVAILABLE", "CANCELLED", "UNKNOWN", "INTERNAL")  # how a killed worker or replica shows
 _OPTIONS = (
     ("grpc.max_send_message_length", -1),
     ("grpc.max_receive_message_length", -1),
@@ -56,7 +57,8 @@ class GrpcConnection:
             )
         message = messages.encode_batch([request.encode() for request in requests])
         announced = (("lossd-size", str(len(message))),) if len(message) > SMALL else ()
-        return messages.decode_outcomes(self._invoke(self._batch, message, deadline, announced))[0]
+        reply = self._invoke(self._batch, message, deadline, announced)
+        return read_outcomes(reply, len(requests), self._url)
 
     def losses(self, name: str | None, deadline: float) -> list[dict[str, Any]]:
         reply = self._unary("ListLosses", pb.ListLossesRequest(name=name), deadline)
@@ -88,7 +90,7 @@ class GrpcConnection:
     abort = close
 
     def _unary(self, method: str, request: Any, deadline: float) -> bytes:
-        rpc = self._channel.unary_unary(f"/{messages.SERVICE}/{method}")
+        rpc: Any = self._channel.unary_unary(f"/{messages.SERVICE}/{method}")
         return self._invoke(rpc, request.SerializeToString(), deadline)
 
     def _invoke(self, rpc: Any, request: Any, deadline: float, metadata: tuple[Any, ...] = ()) -> bytes:
@@ -106,13 +108,11 @@ class GrpcConnection:
 
     def _explain(self, failure: Any) -> errors.LossdError:
         code, details = failure.code().name, failure.details() or ""
-        if code == "UNAVAILABLE" and "CERTIFICATE_VERIFY_FAILED" in details:
-            return Untrusted(f"{self._url} is not trusted; name its authority with ca_file= ({details})")
-        # These are gRPC's words for a connection or a stream that broke, as when a worker is killed.
-        if code in ("CANCELLED", "UNKNOWN") or "RST_STREAM" in details:
-            return Disconnected(f"lost the connection to {self._url}: {details}")
-        if code == "UNAVAILABLE":
-            unreachable = f"cannot reach {self._url}. Is `lossd serve` running there? ({details})"
-            return Disconnected(unreachable if "failed to connect" in details else details)
-        field = dict(failure.trailing_metadata() or ()).get(messages.FIELD_KEY)
+        trailers = dict(failure.trailing_metadata() or ())
+        if "x-request-id" not in trailers:  # the status is gRPC's or a proxy's, not the server's
+            if "CERTIFICATE_VERIFY_FAILED" in details:
+                return Untrusted(f"{self._url} is not trusted; name its authority with ca_file= ({details})")
+            if code in _BROKEN:
+                return Disconnected(f"cannot reach {self._url}. Is `lossd serve` running there? ({details})")
+        field = trailers.get(messages.FIELD_KEY)
         return errors.from_code(code, details, field.decode(errors="replace") if field else None)

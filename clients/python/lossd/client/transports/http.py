@@ -72,7 +72,7 @@ class HttpSocket:
             f"{self._headers}{headers}Content-Length: {size}\r\n\r\n"
         ).encode()
         reply = Reply()
-        parser = httptools.HttpResponseParser(reply)  # type: ignore[arg-type]
+        parser = httptools.HttpResponseParser(reply)
         try:
             connected = self._socket or self._connect(deadline)
             if size <= _ONE_SEND:

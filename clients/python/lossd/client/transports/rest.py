@@ -12,7 +12,7 @@ import orjson
 
 from lossd import errors, messages, safetensors
 from lossd.client.request import Outcome, Request
-from lossd.client.transports.connection import Connection, Overloaded, time_left
+from lossd.client.transports.connection import Connection, Overloaded, foreign_reply, read_outcomes, time_left
 from lossd.client.transports.endpoint import Endpoint
 from lossd.client.transports.http import HttpSocket, Reply
 from lossd.tensors import Buffer, Ref, StoredTensor, pieces
@@ -26,6 +26,7 @@ _BY_STATUS: dict[int, type[errors.LossdError]] = {
     408: errors.Unavailable,
     413: errors.ResourceExhausted,
     429: errors.Unavailable,
+    500: errors.Unavailable,  # as when a replica behind it is killed
     502: errors.Unavailable,
     503: errors.Unavailable,
     504: errors.DeadlineExceeded,
@@ -44,7 +45,7 @@ class RestConnection(HttpSocket):
         body = messages.encode_batch([request.encode() for request in requests])
         # A caller who gives up closes the connection, which stops the work. So no deadline is sent.
         reply = self._post("/v1/batch", messages.CONTENT_TYPE, [body], len(body), deadline)
-        return messages.decode_outcomes(reply)[0]
+        return read_outcomes(reply, len(requests), self._endpoint.url)
 
     def losses(self, name: str | None, deadline: float) -> list[dict[str, Any]]:
         if name is None:
@@ -92,12 +93,10 @@ class RestConnection(HttpSocket):
         try:
             return orjson.loads(body)
         except orjson.JSONDecodeError:
-            raise errors.Internal(f"{self._endpoint.url} does not answer like a lossd server") from None
+            raise foreign_reply(self._endpoint.url) from None
 
     def _body(self, reply: Reply) -> Buffer:
         if reply.status // 100 == 2:
-            if reply.headers.get(b"content-type", b"").startswith(b"text/"):
-                raise errors.Internal(f"{self._endpoint.url} does not answer like a lossd server")
             return reply.body
         try:
             described = orjson.loads(reply.body)["error"]
