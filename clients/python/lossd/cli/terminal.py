@@ -14,7 +14,7 @@ class CommandError(Exception):
 
 
 def printable(text: str) -> str:
-    """The text with its control characters spelled out, so that it can't drive the terminal or fake a line."""
+    """The text with its control characters spelled out, so that it cannot drive the terminal."""
     return text.translate(_ESCAPES)
 
 

@@ -1,0 +1,57 @@
+"""A block: some rows' inputs as arrays, with what is needed to tell a person which row is which."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from lossd.cli.eval.cells import as_arrow
+from lossd.cli.eval.readers.table import Cells
+
+
+@dataclass
+class Block:
+    inputs: dict[str, np.ndarray]
+    cells: dict[str, Cells]  # the columns as the file has them
+    rows: np.ndarray  # counted from 1, without the header and empty rows
+    lines: np.ndarray | None = None
+    part: tuple[str, int] | None = None  # a directory's file, and the number of rows before it
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def place(self, index: int) -> str:
+        row = self.rows[index]
+        if self.lines is not None:
+            return f"row {row} (line {self.lines[index]})"
+        return f"row {row} (row {row - self.part[1]} of {self.part[0]})" if self.part else f"row {row}"
+
+    def take(self, indices: np.ndarray) -> "Block":
+        return replace(
+            self,
+            inputs={name: values[indices] for name, values in self.inputs.items()},
+            cells={
+                name: c[indices] if isinstance(c, np.ndarray) else c.take(indices)
+                for name, c in self.cells.items()
+            },
+            rows=self.rows[indices],
+            lines=None if self.lines is None else self.lines[indices],
+        )
+
+
+def joined(blocks: Sequence[Block]) -> Block:
+    first = blocks[0]
+    return Block(
+        {name: np.concatenate([block.inputs[name] for block in blocks]) for name in first.inputs},
+        {name: _joined_cells([block.cells[name] for block in blocks]) for name in first.cells},
+        np.concatenate([block.rows for block in blocks]),
+        None if first.lines is None else np.concatenate([np.asarray(block.lines) for block in blocks]),
+    )
+
+
+def _joined_cells(pieces: Sequence[Cells]) -> Cells:
+    if isinstance(pieces[0], np.ndarray):
+        return np.concatenate(pieces)
+    tables = [pa.table({"cells": as_arrow(piece)}) for piece in pieces]
+    return pa.concat_tables(tables, promote_options="permissive")["cells"].combine_chunks()

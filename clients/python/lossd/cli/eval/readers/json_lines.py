@@ -1,0 +1,90 @@
+"""JSON Lines, or one JSON array of objects."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any, TextIO
+
+import numpy as np
+import orjson
+import pyarrow as pa
+
+from lossd.cli.eval.readers.table import CHUNK_CHARACTERS, Batch, Table
+from lossd.cli.terminal import CommandError
+
+_REMARKS = ("#", "//", "```")
+
+
+class JsonTable(Table):
+    """The keys of the first records are the columns. A key that a record lacks is a missing cell."""
+
+    def __init__(self, head: str, rest: TextIO) -> None:
+        self._rest = rest
+        if head.lstrip().startswith("["):
+            self._first = _array(head + rest.read())
+        else:
+            self._first = _lines(head + self._read(), 1)
+        self.names = list({key: None for record in self._first[0] for key in record})
+
+    def batches(self, names: Sequence[str]) -> Iterator[Batch]:
+        records, lines, broken, next_line = self._first
+        while True:
+            columns = {name: _column([record.get(name) for record in records]) for name in names}
+            yield Batch(columns, len(records), lines, broken=broken)
+            if not (chunk := self._read()):
+                return
+            records, lines, broken, next_line = _lines(chunk, next_line)
+
+    def _read(self) -> str:
+        return self._rest.read(CHUNK_CHARACTERS // 4) + self._rest.readline()  # objects take far more room
+
+
+# The records, their lines, the broken ones by index, and the line that comes next.
+_Parsed = tuple[list[dict[str, Any]], np.ndarray | None, dict[int, str], int]
+
+
+def _lines(chunk: str, first_line: int) -> _Parsed:
+    records: list[dict[str, Any]] = []
+    lines, broken = [], {}
+    for line, text in enumerate(chunk.split("\n"), first_line):
+        try:
+            record = _loads(text)
+        except json.JSONDecodeError as error:
+            if not text.strip() or text.lstrip().startswith(_REMARKS):
+                continue
+            record, broken[len(records)] = {}, f"it is not JSON ({error.msg} at character {error.colno})"
+        if not isinstance(record, dict):
+            record, broken[len(records)] = {}, "it is not a JSON object"
+        records.append(record)
+        lines.append(line)
+    return records, np.array(lines, np.int64), broken, first_line + chunk.count("\n")
+
+
+def _array(text: str) -> _Parsed:
+    try:
+        items = _loads(text)
+    except json.JSONDecodeError as error:
+        raise CommandError(f"the file is not JSON: {error}") from None
+    broken = {i: "it is not a JSON object" for i, item in enumerate(items) if not isinstance(item, dict)}
+    return [{} if i in broken else item for i, item in enumerate(items)], None, broken, 1
+
+
+def _loads(text: str) -> Any:
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:
+        pass
+    try:
+        return json.loads(text)  # slower, but it reads the NaN and Infinity that Python writes
+    except RecursionError:
+        raise json.JSONDecodeError("nested too deeply", text, 0) from None
+
+
+def _column(values: list[Any]) -> pa.Array:
+    try:
+        return pa.array(values)
+    except (pa.ArrowException, OverflowError, UnicodeError):  # mixed types are judged as text, cell by cell
+        return pa.array([None if value is None else _text(value) for value in values], pa.string())
+
+
+def _text(value: Any) -> str:
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else json.dumps(value)

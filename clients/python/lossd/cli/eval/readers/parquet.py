@@ -1,0 +1,92 @@
+"""A Parquet file, or a directory of parts as Spark, Dask and Arrow write them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lossd.cli.eval.readers.table import BATCH_VALUES, Batch, Cells, Table
+from lossd.cli.terminal import CommandError
+
+MAGIC = b"PAR1"
+_NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+
+class Part(NamedTuple):
+    file: Any
+    name: str | None
+    partitions: dict[str, str | None]  # the columns that folders such as region=north stand for
+
+    def open(self) -> pq.ParquetFile:
+        try:
+            # With a buffer, a large row group is streamed instead of being read whole.
+            return pq.ParquetFile(self.file, buffer_size=1 << 20, pre_buffer=False)
+        except (pa.ArrowException, OSError) as error:
+            raise CommandError(f"{self.name or 'the file'} is damaged or cut short: {error}") from None
+
+
+class ParquetTable(Table):
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self._parts = parts
+        stored = parts[0].open().schema_arrow.names
+        self.names = [*stored, *(name for name in parts[0].partitions if name not in stored)]
+        self.progress = 0.0
+
+    def batches(self, names: Sequence[str]) -> Iterator[Batch]:
+        for number, part in enumerate(self._parts):
+            file = part.open()
+            present = set(file.schema_arrow.names)
+            stored = [name for name in names if name in present]
+            folders = [name for name in names if name not in present]
+            if lacking := [name for name in folders if name not in part.partitions]:
+                raise CommandError(f"{part.name} has no column {lacking[0]}")
+            done = 0
+            for rows in file.iter_batches(_batch_size(file, stored), columns=stored, use_threads=False):
+                size = rows.num_rows
+                columns: dict[str, Cells] = {name: rows[name] for name in stored}
+                columns |= {
+                    name: pa.repeat(pa.scalar(part.partitions[name], pa.string()), size) for name in folders
+                }
+                done += size
+                self.progress = (number + done / file.metadata.num_rows) / len(self._parts)
+                yield Batch(columns, size, part=part.name)
+
+
+def directory(root: Path) -> ParquetTable:
+    if (root / "_delta_log").exists():
+        raise CommandError(f"{root} is a Delta table, whose folder keeps deleted rows too; export it first")
+    parts = []
+    for path in sorted(root.rglob("*"), key=_natural_order):
+        name = path.relative_to(root)
+        if not any(step.startswith(("_", ".")) for step in name.parts) and _is_parquet(path):
+            pairs = [map(unquote, folder.split("=", 1)) for folder in name.parts[:-1] if "=" in folder]
+            partitions = {key: None if value == _NO_PARTITION else value for key, value in pairs}
+            parts.append(Part(path, str(name), partitions))
+    if not parts:
+        raise CommandError(f"{root} is a directory with no Parquet files")
+    return ParquetTable(parts)
+
+
+def _is_parquet(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return path.suffix.lower() == ".parquet" or file.read(len(MAGIC)) == MAGIC
+
+
+def _natural_order(path: Path) -> list[str]:
+    return [piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"(\d+)", str(path))]
+
+
+def _batch_size(file: pq.ParquetFile, names: Sequence[str]) -> int:
+    """Rows that hold about `BATCH_VALUES` values, though a cell may be a long list."""
+    if not file.metadata.num_row_groups:
+        return 1
+    group, wanted = file.metadata.row_group(0), set(names)
+    leaves = [group.column(i) for i in range(group.num_columns)]
+    values = sum(leaf.num_values for leaf in leaves if leaf.path_in_schema.split(".list.")[0] in wanted)
+    return max(1, BATCH_VALUES // max(values // max(group.num_rows, 1), len(names), 1))
