@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax
 
+import lossd
 from benchmarks.harness import WrongReply
 
 SMALL = (32, 10)
@@ -59,3 +60,12 @@ def cross_entropy(shape: tuple[int, int]) -> Problem:
     value = float(-log_q[np.arange(rows), target].mean())
     inputs = {"logits": logits, "target": target}
     return Problem("cross_entropy", inputs, value, {"logits": (gradient / rows).astype(np.float32)})
+
+
+def solved_by(reference: lossd.Client, loss: str, call: dict[str, Any], gradient: bool) -> Problem:
+    """Any call, with the float64 answer of an idle server that never compiles, which the tests vouch for."""
+    inputs = {name: value for name, value in call.items() if isinstance(value, np.ndarray)}
+    options = {name: value for name, value in call.items() if name not in inputs}
+    result = (reference.gradient if gradient else reference.loss)(loss, **call, dtype="float64")
+    gradients = {name: array.astype(np.float32) for name, array in result.gradients.items()}
+    return Problem(loss, inputs, result.value, gradients, options)

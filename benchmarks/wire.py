@@ -32,6 +32,10 @@ class Exchange:
     headers: dict[str, str] = field(default_factory=dict)
     calls: int = 1
 
+    @property
+    def grpc(self) -> bool:
+        return not self.path.startswith("/v")
+
 
 def post(server: Server, exchange: Exchange) -> bytes:
     """One checked exchange, on a new connection."""
@@ -105,10 +109,12 @@ def _check_message(problem: Problem, result: lossd_pb2.Result) -> None:
 
 def grpc_unary(problem: Problem) -> Exchange:
     """The messages of Loss and Gradient have the same fields."""
+    body = lossd_pb2.GradientRequest(**_grpc_fields(problem)).SerializeToString()
     return Exchange(
         f"{_SERVICE}/{'Gradient' if problem.gradients else 'Loss'}",
-        lossd_pb2.GradientRequest(**_grpc_fields(problem)).SerializeToString(),
+        body,
         lambda reply: _check_message(problem, lossd_pb2.GradientResponse.FromString(reply).result),
+        {"lossd-size": str(len(body))} if len(body) > 1 << 20 else {},  # as lossd's client announces it
     )
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 
-from benchmarks import wire
-from benchmarks.compare import clients, loads, memory
+from benchmarks import loads, wire
+from benchmarks.compare import clients, memory
 from benchmarks.harness import Server
 from benchmarks.problem import NARROW, SMALL, WIDE, Problem, cross_entropy
 
@@ -57,22 +57,13 @@ def _concurrent(rate: Callable[[Server, list[Problem], int], float]) -> Measure:
     return lambda server, seconds: rate(server, _small_problems(256), seconds)
 
 
-def _large_rest(shape: tuple[int, int]) -> Row:
-    load = loads.http_large_latency
+def _large(way: str, must: float, shape: tuple[int, int]) -> Row:
+    ours, theirs = (wire.grpc_unary, _triton_grpc) if way == "gRPC" else (wire.rest_binary, _triton_binary)
     measures = {
-        "lossd": _sending(load, wire.rest_binary, shape),
-        "triton": _sending(load, _triton_binary, shape),
+        "lossd": _sending(loads.large_latency, ours, shape),
+        "triton": _sending(loads.large_latency, theirs, shape),
     }
-    return Row(f"16 MB in and out, binary REST, {shape[0]:,}×{shape[1]:,}", "ms", 2, measures, large=shape)
-
-
-def _large_grpc(shape: tuple[int, int]) -> Row:
-    load = loads.grpc_large_latency
-    measures = {
-        "lossd": _sending(load, wire.grpc_unary, shape),
-        "triton": _sending(load, _triton_grpc, shape),
-    }
-    return Row(f"16 MB in and out, gRPC, {shape[0]:,}×{shape[1]:,}", "ms", 1.5, measures, large=shape)
+    return Row(f"16 MB in and out, {way}, {shape[0]:,}×{shape[1]:,}", "ms", must, measures, large=shape)
 
 
 def _tritonclient(batch_axis: bool) -> Measure:
@@ -121,10 +112,10 @@ ROWS = {
         3,
         {"lossd": _concurrent(clients.async_client_rate), "triton": _concurrent(clients.tritonclient_rate)},
     ),
-    "rest-wide": _large_rest(WIDE),
-    "rest-narrow": _large_rest(NARROW),
-    "grpc-wide": _large_grpc(WIDE),
-    "grpc-narrow": _large_grpc(NARROW),
+    "rest-wide": _large("binary REST", 2, WIDE),
+    "rest-narrow": _large("binary REST", 2, NARROW),
+    "grpc-wide": _large("gRPC", 1.5, WIDE),
+    "grpc-narrow": _large("gRPC", 1.5, NARROW),
     "tritonclient": Row(
         "16 MB in and out, tritonclient over HTTP on both",
         "ms",

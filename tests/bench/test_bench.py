@@ -10,9 +10,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import psutil
 import pytest
+from benchmarks.harness import Server, free_port
 
 import lossd
-from benchmarks.harness import Server, free_port
 from lossd.cli.bench.inputs import draw_call
 from lossd.cli.bench.probe import Probe
 from lossd.tensors import DTYPES
@@ -41,7 +41,7 @@ def answered(server, **labels):
 
 @contextmanager
 def proxy(server, tamper):
-    """Passes requests on, one at a time. Once the load has begun, `tamper(number, reply)` may change a reply."""
+    """Passes requests on, one at a time. Once the load has begun, `tamper` may change each reply."""
     numbers, one_at_a_time = iter(range(-PREPARING, 10**9)), threading.Lock()
 
     class Handler(BaseHTTPRequestHandler):

@@ -28,7 +28,7 @@ class Probe:
         return self
 
     def matches(self, result: Result) -> bool:
-        """Equal but for rounding, which differs with the block that a call joined and the kernel that ran it."""
+        """Equal but for rounding, which depends on the block that a call joined and on the kernel."""
         arrays = _arrays(result)
         if not math.isclose(result.value, self._value, rel_tol=1e-5) or len(arrays) != len(self._arrays):
             return False
