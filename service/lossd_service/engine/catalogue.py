@@ -1,13 +1,15 @@
-"""The registry as users see it. `python -m lossd_service.engine.catalogue` prints it."""
+"""The registry as users see it. `python -m lossd_service.engine.catalogue [NAME]` prints it."""
 
 import functools
 import json
+import sys
 import typing
 from typing import Any
 
 import pydantic
 import torch
 
+from lossd.errors import NotFound
 from lossd_service.losses import LOSSES, Axes, Form, Input, Loss
 from lossd_service.losses.inputs import SHARED
 from lossd_service.losses.options import REQUIRED, Option
@@ -112,6 +114,8 @@ def example(loss: Loss, form: Form) -> dict[str, Any]:
     """A small valid call."""
     call: dict[str, Any] = {}
     for index, name in enumerate(form.required):
+        if name in loss.traits.example:
+            continue
         declared, noise = (
             form.inputs[name],
             _NOISE.roll(index, 1).flip(0) if index % 2 else _NOISE.roll(index, 1),
@@ -128,4 +132,8 @@ def example(loss: Loss, form: Form) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    print(json.dumps({"losses": [describe(name) for name in names()]}, ensure_ascii=False))
+    try:
+        found = describe(sys.argv[1]) if sys.argv[1:] else {"losses": [describe(name) for name in names()]}
+    except NotFound as error:
+        sys.exit(error.message)
+    print(json.dumps(found))

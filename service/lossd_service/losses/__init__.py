@@ -1,7 +1,66 @@
-"""The mathematics: one file a family. Importing this package registers every loss."""
+"""The mathematics: one file a family. Importing this package registers every loss, plug-ins' too.
 
-from . import binary, caffe, categorical, margin, penalties, regression  # noqa: F401
-from .inputs import Axes, Input
+What it exports is what a plug-in needs.
+"""
+
+from . import (  # noqa: F401
+    binary,
+    caffe,
+    categorical,
+    divergence,
+    embedding,
+    focal,
+    likelihood,
+    margin,
+    overlap,
+    penalties,
+    ranking,
+    regression,
+    sequence,
+)
+from .inputs import (
+    Axes,
+    Distribution,
+    Finite,
+    Fraction,
+    Input,
+    Labels,
+    Logits,
+    NonNegative,
+    Positive,
+    Probability,
+    Real,
+    Sign,
+    Vector,
+)
+from .options import choice, flag, number
+from .plugins import load_plugins
 from .registry import LOSSES, Form, Loss, Rule, Terms, Traits, loss
 
-__all__ = ["LOSSES", "Axes", "Form", "Input", "Loss", "Rule", "Terms", "Traits", "loss"]
+__all__ = [
+    "LOSSES",
+    "Axes",
+    "Distribution",
+    "Finite",
+    "Form",
+    "Fraction",
+    "Input",
+    "Labels",
+    "Logits",
+    "Loss",
+    "NonNegative",
+    "Positive",
+    "Probability",
+    "Real",
+    "Rule",
+    "Sign",
+    "Terms",
+    "Traits",
+    "Vector",
+    "choice",
+    "flag",
+    "loss",
+    "number",
+]
+
+load_plugins()

@@ -8,9 +8,8 @@ from .options import EPSILON
 from .registry import Terms, loss
 
 
-def sigmoid_log_loss(logits: Tensor, yes: Tensor, no: Tensor, epsilon: Tensor | None = None) -> Terms:
+def sigmoid_log_loss(model: Sigmoid, yes: Tensor, no: Tensor, epsilon: Tensor | None = None) -> Terms:
     """−yes·log q − no·log(1 − q), where q is the sigmoid."""
-    model = Sigmoid(logits)
     log_yes, live_yes = floored(model.logs[0], yes, epsilon)
     log_no, live_no = floored(model.logs[1], no, epsilon)
     return Terms(
@@ -40,7 +39,7 @@ def binary_cross_entropy(
     """
     yes, no = target if pos_weight is None else pos_weight * target, 1 - target
     if logits is not None:
-        return sigmoid_log_loss(logits, yes, no, epsilon)
+        return sigmoid_log_loss(Sigmoid(logits), yes, no, epsilon)
     q, complement = Given(probabilities), Given(1 - probabilities)
     log_yes, live_yes = floored(q.log, yes, epsilon)
     log_no, live_no = floored((-probabilities).log1p(), no, epsilon)

@@ -7,9 +7,10 @@ from torch import Tensor
 
 from .binary import sigmoid_log_loss
 from .categorical import label_log_loss, weighted_log_loss
+from .extremes import Direction
 from .inputs import Axes, Binary, Distribution, Finite, Fraction, Labels, Logits, Real, Scores, Vector
 from .margin import SQUARED, shortfall
-from .numerics import Given, Softmax, first_largest, long_sum, one_hot, or_zero, pick, step
+from .numerics import Given, Sigmoid, Softmax, first_largest, long_sum, one_hot, or_zero, pick, step
 from .options import EPSILON, IGNORE_INDEX, MARGIN, REQUIRED, axis, choice, flag, normalization, number
 from .registry import Terms, Traits, loss
 
@@ -40,19 +41,19 @@ def contrastive(left: Tensor, right: Tensor, target: Tensor, margin: Tensor, leg
     ½ d² if similar, else ½ max(0, margin − d)², where d = ‖left − right‖
     """
     difference = left - right
-    squared = (difference * difference).sum(-1)
+    squared, similar = (difference * difference).sum(-1, keepdim=True), target[..., None] == 1
     if legacy:
-        apart, slope = (margin - squared).relu(), -step(margin - squared)
+        short = (margin - squared).relu()
     else:
-        distance = squared.sqrt()
-        short = (margin - distance).relu()
-        apart, slope = short * short, torch.where(distance > 0, -short / distance, 0.0)
+        direction = Direction(difference)
+        short = (margin - direction.length).relu()
 
     def gradient() -> tuple[Tensor, Tensor]:
-        pull = or_zero(torch.where(target == 1, 1.0, slope)[..., None] * difference)
+        push = or_zero(step(short) * difference) if legacy else direction.unit(short)
+        pull = torch.where(similar, difference, -push)
         return pull, -pull
 
-    return Terms(0.5 * torch.where(target == 1, squared, apart), gradient)
+    return Terms(0.5 * torch.where(similar, squared, short if legacy else short * short)[..., 0], gradient)
 
 
 @loss(
@@ -131,7 +132,7 @@ def sigmoid_cross_entropy(logits: Tensor, target: Tensor) -> Terms:
 
     −(t log q + (1 − t) log(1 − q)) per element
     """
-    return sigmoid_log_loss(logits, target, 1 - target)
+    return sigmoid_log_loss(Sigmoid(logits), target, 1 - target)
 
 
 @loss(

@@ -110,7 +110,7 @@ def cross_entropy(
     if logit_scale is None and softcap is None:
         return of(Softmax(logits), logits)
     squashed, slope, bend = _squash(logits, logit_scale, softcap)
-    value, gradient, hessian, _ = of(Softmax(squashed), logits)
+    value, gradient, hessian, *_ = of(Softmax(squashed), logits)
     assert gradient and hessian
     return Terms(value, lambda: slope * gradient(), lambda: slope * (slope * hessian() + bend * gradient()))
 

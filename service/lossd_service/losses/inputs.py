@@ -53,6 +53,9 @@ class Input:
     def over(self, axes: Axes) -> "Input":
         return replace(self, axes=axes)
 
+    def drawn_as(self, other: "Input") -> "Input":
+        return replace(self, draw=other.draw)
+
     def optional(self) -> "Input":
         return replace(self, required=False)
 

@@ -27,7 +27,7 @@ def shortfall(gap: Tensor, squared: bool) -> tuple[Tensor, Tensor]:
 def zero_one(
     prediction: Tensor | None, logits: Tensor | None, probabilities: Tensor, target: Tensor
 ) -> Tensor:
-    """The error rate: of signs where the shapes agree, of the first largest class where they differ by an axis.
+    """The error rate: of signs where the shapes agree, and of the first largest class against labels.
 
     1 if wrong, else 0
     """

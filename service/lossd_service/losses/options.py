@@ -17,6 +17,8 @@ class Option:
     bounds: Mapping[str, float] = field(default_factory=dict)
     neutral: bool = False  # its default has no effect, and reaches the function as None
     needs: str | None = None  # the input without which it means nothing
+    gap: tuple[float, float] | None = None  # an open interval that is left out of its bounds
+    is_class: bool = False  # it is a class's index
 
 
 def number(
@@ -25,14 +27,23 @@ def number(
     *,
     neutral: bool = False,
     needs: str | None = None,
+    gap: tuple[float, float] | None = None,
     **bounds: float,
 ) -> Option:
     """A finite number. `bounds` are pydantic's: ge, gt, le, lt."""
-    return Option(float, default, description, bounds, neutral, needs)
+    return Option(float, default, description, bounds, neutral, needs, gap)
 
 
 def integer(default: int, description: str) -> Option:
     return Option(int, default, description, {"ge": -(2**53), "le": 2**53})
+
+
+def class_index(default: int, description: str) -> Option:
+    return Option(int, default, description, {"ge": 0}, is_class=True)
+
+
+def temperature(default: float, description: str) -> Option:
+    return number(default, description, ge=1e-6, le=1e6)
 
 
 def flag(description: str) -> Option:

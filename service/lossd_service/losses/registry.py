@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -15,12 +16,15 @@ from .options import Option
 # A call gives exactly one of these. A linear model stands for the first that a loss has.
 LINEAR_OUTPUTS = ("log_prediction", "logits", "prediction")
 MODEL_OUTPUTS = (*LINEAR_OUTPUTS, "probabilities")
+# Fields of every call, and arguments of every kernel.
+_RESERVED = {"loss", "gradient", "sample_weight", "scale", "wrt", "hessian", "dtype", "features", "intercept"}
+_RESERVED |= {"l1", "l2", "counted", "factor", "curvature", "sum", "terms"}
 
 Derivative = Callable[[], Tensor | tuple[Tensor, ...]]
 
 
 class Rule(NamedTuple):
-    """A condition that an input's declaration cannot state. `holds` is per term, or shaped like the input."""
+    """A condition that no declaration can state. `holds` is shaped like the input or its leading axes."""
 
     input: str
     holds: Tensor
@@ -28,12 +32,23 @@ class Rule(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """A block's terms. Derivatives are lazy, one per output; autograd stands in for those left out."""
+    """A block's terms. Derivatives are lazy, one per output; autograd stands in for those left out.
+
+    `backward` replaces `gradient` where a term depends on other rows. It gets a factor for each term,
+    and returns the gradients of their weighted sum.
+    """
 
     value: Tensor
     gradient: Derivative | None = None
     hessian: Derivative | None = None
     rules: Sequence[Rule] = ()
+    backward: Callable[[Tensor], Tensor | tuple[Tensor, ...]] | None = None
+
+    def slope(self) -> Tensor:
+        """The gradient of a loss with one output, for another loss to build on."""
+        gradient = self.gradient and self.gradient()
+        assert isinstance(gradient, Tensor)
+        return gradient
 
 
 Function = Callable[..., Terms | Tensor]
@@ -63,7 +78,11 @@ class Form:
 
     def evaluate(self, arguments: Mapping[str, Any]) -> Terms:
         terms = self.function(**{name: arguments.get(name) for name in self.parameters})
-        return terms if isinstance(terms, Terms) else Terms(terms)
+        terms = terms if isinstance(terms, Terms) else Terms(terms)
+        # Anything else would be broadcast into the terms, and give a wrong number in silence.
+        if terms.value.dim() != (arguments[self.first].dim() - 1 if self.axes is Axes.CLASSES else 1):
+            raise TypeError(f"{self.function.__name__} must return one number a term, and never reduce them")
+        return terms
 
 
 @dataclass(frozen=True)
@@ -94,6 +113,7 @@ class Loss:
 
     def form(self, **declarations: Declaration) -> Callable[[Function], Function]:
         """Adds a function for other inputs. Several model outputs, or a tuple of inputs, are alternatives."""
+        _check(self.name, declarations)
         self.options |= {name: it for name, it in declarations.items() if isinstance(it, Option)}
         inputs = {
             name: it if isinstance(it, tuple) else (it,)
@@ -109,6 +129,8 @@ class Loss:
 
         def add(function: Function) -> Function:
             parameters = tuple(inspect.signature(function).parameters)
+            if unknown := set(parameters) - {*inputs, *self.options, "counted"}:
+                raise TypeError(f"{self.name} takes {', '.join(sorted(unknown))}, which it does not declare")
             for first in firsts:
                 names = [first, *(name for name in inputs if name not in firsts)]
                 outputs = () if self.traits.no_gradient else self.traits.outputs or (first,)
@@ -130,6 +152,18 @@ class Loss:
         return bool(form.outputs) and (self.traits.hessian or form.axes is Axes.TERM)
 
 
+def _check(name: str, declarations: Mapping[str, Declaration]) -> None:
+    for key, declared in declarations.items():
+        if key in _RESERVED:
+            raise ValueError(f"{name} declares `{key}`, but that name is the engine's")
+        if not isinstance(declared, Input | Option | tuple):
+            raise TypeError(
+                f"{name} declares {key}={declared!r}, but needs an input or an option: Real, number(…)"
+            )
+    if all(isinstance(declared, Option) for declared in declarations.values()):
+        raise TypeError(f"{name} declares no input")
+
+
 LOSSES: dict[str, Loss] = {}
 
 
@@ -142,6 +176,8 @@ def loss(traits: Traits | None = None, /, **declarations: Declaration) -> Callab
 
     def register(function: Function) -> Loss:
         name = function.__name__
+        if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+            raise ValueError(f"a loss is named in lower case, digits and underscores, unlike {name!r}")
         if name in LOSSES:
             raise ValueError(f"a loss named {name} is already registered")
         summary, _, formula = (inspect.getdoc(function) or name).partition("\n\n")

@@ -35,6 +35,7 @@ class Formula(NamedTuple):
     constants: tuple[tuple[str, Any], ...]
     dtype: str
     transposed: bool  # one axis follows the class axis
+    tile: int = 0  # the fixed length of a last axis of terms
 
     @property
     def form(self) -> Form:
@@ -51,7 +52,7 @@ class Formula(NamedTuple):
         for key, name, derivative in _derivatives(form, inputs, terms, arguments):
             if counted is not None:
                 derivative = torch.where(_across(counted, derivative), derivative, 0.0)
-            self._classes_last(name, arguments[key]).copy_(derivative)
+            arguments[key].copy_(self._swapped(name, derivative))
             largest = _greatest(derivative, rank)
             valid.append(largest == largest)
 
@@ -62,7 +63,7 @@ class Formula(NamedTuple):
         if "terms" in arguments:
             arguments["terms"].copy_(value * arguments["scale"] if "scale" in arguments else value)
         if "sum" in arguments:
-            arguments["sum"].copy_(value.sum(dtype=torch.float64))
+            arguments["sum"].copy_((value.sum(-1, dtype=torch.float64) if self.tile else value).sum(dtype=torch.float64))
 
     def inputs(self, arguments: Arguments) -> dict[str, Any]:
         """The arguments as the loss's function takes them."""
@@ -70,12 +71,35 @@ class Formula(NamedTuple):
         inputs = {**dict(self.constants), **arguments}
         for name, declared in self.form.inputs.items():
             if declared.axes is not Axes.LABEL and name in arguments:
-                tensor = self._classes_last(name, arguments[name])
+                tensor = self._swapped(name, arguments[name])
                 inputs[name] = tensor if tensor.dtype is dtype else tensor.to(dtype)
+        if self.form.axes is Axes.EXAMPLE_CLASSES and not inputs["target"].is_floating_point():
+            rows = inputs[self.form.first]  # what an ignored pixel holds must not count
+            uniform = 1 / rows.new_ones(()).mul(rows.shape[-1])
+            inputs[self.form.first] = torch.where(inputs["target"][..., None] < 0, uniform, rows)
         return inputs
 
-    def _classes_last(self, name: str, tensor: Tensor) -> Tensor:
-        return tensor.movedim(-2, -1) if self.transposed and self.form.inputs[name].axes in _ROWS else tensor
+    def _swapped(self, name: str, tensor: Tensor) -> Tensor:
+        """Between the arguments' order of axes and the function's, which has the classes last."""
+        return tensor.mT if self.transposed and self.form.inputs[name].axes in _ROWS else tensor
+
+
+class Dot(NamedTuple):
+    """A formula behind a linear model with one output: what a fused kernel is checked against."""
+
+    formula: Formula
+
+    @staticmethod
+    def fits(features: Tensor) -> bool:
+        return features.shape[1] <= 2048 and features.dtype is not torch.bfloat16
+
+    def __call__(self, arguments: Arguments) -> None:
+        features, first = arguments["features"], self.formula.form.first
+        output = features @ arguments["coefficients"] + arguments["intercept"]
+        slopes = torch.empty_like(output)
+        self.formula({**arguments, first: output, f"gradients.{first}": slopes})
+        arguments["gradients.coefficients"].copy_(slopes @ features)
+        arguments["gradients.intercept"].copy_(slopes.sum())
 
 
 def _inputs_valid(form: Form, inputs: Mapping[str, Any], rank: int) -> Iterator[Tensor]:
@@ -120,7 +144,9 @@ def _derivatives(
         return
     weight, dtype = arguments.get("sample_weight"), terms.value.dtype
     factor = (arguments["factor"] if weight is None else arguments["factor"] * weight).to(dtype)
-    if terms.gradient is None:
+    if terms.backward:
+        gradients = dict(zip(form.outputs, _each(terms.backward(factor.expand_as(terms.value))), strict=True))
+    elif terms.gradient is None:
         gradients = _autograd(form, inputs, factor.expand_as(terms.value))
     else:
         slopes = _each(terms.gradient())

@@ -2,7 +2,6 @@
 
 import difflib
 import functools
-import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Annotated, Any, Literal
 
@@ -11,7 +10,7 @@ import pydantic
 
 from lossd.errors import InvalidArgument, NotFound
 from lossd_service.losses import LOSSES, Form, Loss
-from lossd_service.losses.aliases import FIELD_ALIASES, LOSS_ALIASES
+from lossd_service.losses.aliases import FIELD_ALIASES, LOSS_ALIASES, plain
 from lossd_service.losses.options import Option, flag, number
 
 WEIGHT = "sample_weight"
@@ -45,9 +44,9 @@ def listed(names: Iterable[str], last: str = "and") -> str:
 def find_loss(name: str) -> Loss:
     if found := LOSSES.get(name):
         return found
-    plain = re.sub(r"[^a-z0-9]", "", name[:100].lower())
-    if alias := LOSS_ALIASES.get(plain):
-        advice = f"here it is called `{alias}`" if alias in LOSSES else alias
+    aliases = LOSS_ALIASES | {plain(ours): f"`{ours}`" for ours in LOSSES}
+    if alias := aliases.get(plain(name[:100])):
+        advice = f"here it is {alias}"
     elif near := difflib.get_close_matches(name[:100].lower(), LOSSES, cutoff=0.5):
         advice = f"did you mean {listed(near, 'or')}?"
     else:
@@ -93,8 +92,8 @@ def check_names(loss: Loss, names: Iterable[str]) -> None:
             advice = loss.traits.hints[name]
         elif name in (*LINEAR_INPUTS, *_PENALTIES):
             advice = "it has no linear form"
-        elif FIELD_ALIASES.get(name) in known:
-            advice = f"here it is called `{FIELD_ALIASES[name]}`"
+        elif ours := [alias for alias in FIELD_ALIASES.get(name, ()) if alias in known]:
+            advice = f"use {listed(ours, 'or')}"
         elif near := difflib.get_close_matches(name[:100].lower(), known, 1):
             advice = f"did you mean `{near[0]}`?"
         else:
@@ -118,6 +117,11 @@ def check_options(loss: Loss, given: Mapping[str, Any], inputs: Collection[str])
         option = options_of(loss)[name]
         if option.needs and option.needs not in inputs and values[name] != option.default:
             raise InvalidArgument(f"`{name}` applies only to a call with `{option.needs}`", name)
+        if option.gap and option.gap[0] < values[name] < option.gap[1]:
+            low, high = option.gap
+            raise InvalidArgument(
+                f"{name} is {values[name]}, but must not lie between {low} and {high}", name
+            )
     return values
 
 

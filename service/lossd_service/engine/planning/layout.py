@@ -65,7 +65,7 @@ def alike(one: Shape, other: Shape) -> bool:
 
 
 def lay_out(form: Form, shapes: Mapping[str, Shape], axis: int | None, rows: int | None = None) -> Layout:
-    """Checks the shapes against the form. `axis` is None where the default -1 stands; `rows` fixes the grid."""
+    """Checks the shapes against the form. `axis` is None for the default -1; `rows` fixes the grid."""
     first, shape = form.first, shapes[form.first]
     layout, expected = _geometry(form, shape, axis)
     for name, given in shapes.items():
@@ -75,9 +75,9 @@ def lay_out(form: Form, shapes: Mapping[str, Shape], axis: int | None, rows: int
         elif axes is Axes.COLUMN:
             _place_column(layout, name, given, shape)
         elif axes is Axes.LIST:
-            if given[:-1] != layout.terms and not (given == (0,) and not layout.rows):
+            if not given or (given[:-1] != layout.terms and (given != (0,) or layout.rows)):
                 raise _misfit(name, given, f"{(*layout.terms, 'S')} to go with {first} of shape {shape}")
-            layout.events[name] = given[-1:] or (1,)
+            layout.events[name] = given[-1:]
         else:
             fits, event = expected[axes]
             if not any(alike(given, one) for one in fits) and (math.prod(shape) or math.prod(given)):
@@ -130,6 +130,8 @@ def _geometry(form: Form, shape: Shape, axis: int | None) -> tuple[Layout, _Expe
         if math.prod(terms) and not math.prod(event):
             raise InvalidArgument(f"{form.first} has shape {shape}, so its rows are empty", form.first)
         layout = Layout(terms, math.prod(terms), examples=math.prod(shape[:1]))
+        if form.axes is Axes.SEQUENCE and event:
+            layout.classes = shape[_class_axis(form.first, shape, -1)]
     expected[Axes.TERM] = [layout.terms], ()
     expected[form.axes] = [shape], event
     return layout, expected

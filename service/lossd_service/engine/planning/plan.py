@@ -109,7 +109,10 @@ def make_plan(name: str, gradient: bool, signature: Signature, given: tuple[tupl
     }
     constants = tuple((name, value) for name, value in active.items() if name not in numbers)
     labels = next((name for name, it in form.inputs.items() if it.axes is Axes.LABEL), None)
-    ignored = labels or ("target" if "ignore_index" in options and len(loss.forms) == 1 else None)
+    ignored = labels or _ignored(loss, form, options)
+    for name, it in used.items():
+        if it.is_class and layout.rows and options[name] >= layout.classes:
+            raise InvalidArgument(f"{name} is {options[name]}, but {describe_classes(layout.classes)}", name)
     terms = float(layout.rows * layout.inner)
     counts = {"full": terms, "batch_size": float(layout.examples if terms else 0)}
     return Plan(
@@ -132,6 +135,25 @@ def make_plan(name: str, gradient: bool, signature: Signature, given: tuple[tupl
             options.get("normalization", ""), None if ignored or WEIGHT in shapes else terms
         ),
     )
+
+
+def describe_classes(classes: int) -> str:
+    return f"there are {classes} classes (0 to {classes - 1})"
+
+
+def _ignored(loss: Loss, form: Form, options: Mapping[str, Any]) -> str | None:
+    """For a form without labels, the input that is compared with `ignore_index`."""
+    if "ignore_index" not in options:
+        return None
+    changed = options["ignore_index"] != loss.options["ignore_index"].default
+    if form.axes is Axes.TERM and "target" in form.inputs and (changed or len(loss.forms) == 1):
+        return "target"
+    if changed:
+        raise InvalidArgument(
+            f"`ignore_index` applies to labels, but target is shaped like {form.first}; use `sample_weight`",
+            "ignore_index",
+        )
+    return None
 
 
 def _axis(options: Mapping[str, Any], chosen: Mapping[str, Any], shape: Shape | None) -> int | None:

@@ -14,13 +14,15 @@ from lossd_service.losses.inputs import NonNegative
 from ..devices.cpu import as_tensor, plain
 from ..planning.fields import WEIGHT
 from ..planning.layout import Shape
-from ..planning.plan import FLOAT32, FLOAT64, NARROW_FLOATS, Plan
+from ..planning.plan import FLOAT32, FLOAT64, NARROW_FLOATS, Plan, describe_classes
 from .job import undefined
 
 
 def spell(value: float) -> str:
+    """The shortest digits that tell the number apart, in float32 if it is one."""
     if math.isfinite(value):
-        return f"{value:.0f}" if value == int(value) and abs(value) < 1e16 else f"{value:.9g}"
+        single = np.float32(value) if abs(value) < 1e38 else None
+        return str(single if single is not None and float(single) == value else value).removesuffix(".0")
     return "NaN" if value != value else "Infinity" if value > 0 else "-Infinity"
 
 
@@ -44,7 +46,7 @@ def out_of_domain(name: str, declared: Input, index: Iterable[object], value: fl
 def check_whole(
     name: str, declared: Input, array: np.ndarray, offset: int = 0, shape: Shape | None = None
 ) -> None:
-    """Raises for the first bad value. `array` may be the part of a tensor of `shape` that starts at `offset`."""
+    """Raises for the first bad value. `array` may be the part from `offset` of a tensor of `shape`."""
     flat, step = array.reshape(-1), 1 << 18
     for start in range(0, flat.size, step):
         values = as_tensor(
@@ -74,7 +76,7 @@ class Term:
     def __init__(
         self, plan: Plan, tensors: Mapping[str, np.ndarray], term: int, output: Tensor | None = None
     ) -> None:
-        self.plan, layout = plan, plan.layout
+        self.plan, self.term, layout = plan, term, plan.layout
         self.values: dict[str, Tensor] = {}
         self.offsets: dict[str, np.ndarray] = {}
         row, inner = divmod(term, layout.inner)
@@ -94,6 +96,9 @@ class Term:
             elif output is not None:
                 self.values[name] = output.double().reshape(event)
         self.shared = {name: as_tensor(plain(tensors[name], plan.compute)) for name in plan.shared}
+        if plan.form.axes is Axes.EXAMPLE_CLASSES and plan.labels:  # what an ignored pixel holds is no fault
+            ignored = self.values[plan.labels] == plan.options["ignore_index"]
+            self.values[plan.form.first][ignored] = 1 / layout.classes
 
     def fault(self) -> InvalidArgument | None:
         plan = self.plan
@@ -106,14 +111,17 @@ class Term:
                 if error := self._label_fault(name, given):
                     return error
             elif (at := first_outside(declared, given if name == WEIGHT else values.reshape(-1))) is not None:
-                return out_of_domain(name, declared, self._index(name, at), given[at].item())
+                error = out_of_domain(name, declared, self._index(name, at), given[at].item())
+                if first_outside(declared, given[at]) is None:
+                    return InvalidArgument(f"{error.message} once it is rounded to {plan.compute.name}", name)
+                return error
             elif declared.row_test and not (holds := declared.row_test(values)).all():
                 return InvalidArgument(f"{self._row(name, _first(~holds), 1)} {declared.row_fault}", name)
         for name, holds, fault in self._evaluate():
             if not holds.all():
-                if holds.numel() < self.values[name].numel():
-                    return InvalidArgument(f"{self._row(name)} {fault}", name)
                 at = _first(~holds)
+                if axes := self.values[name].dim() + 1 - holds.dim():
+                    return InvalidArgument(f"{self._row(name, at, axes)} {fault}", name)
                 value = spell(self.values[name].reshape(-1)[at].item())
                 return InvalidArgument(f"{place(name, self._index(name, at))} is {value}, {fault}", name)
         return None
@@ -140,17 +148,17 @@ class Term:
             return None
         at = _first(~good)
         value = labels[at].item()
-        why = (
-            f"there are {classes} classes (0 to {classes - 1})" if whole[at] else "a label is a whole number"
-        )
+        why = describe_classes(classes) if whole[at] else "a label is a whole number"
         return InvalidArgument(f"{place(name, self._index(name, at))} is {spell(value)}, but {why}", name)
 
     def _evaluate(self) -> Iterable[tuple[str, Tensor, str]]:
         plan = self.plan
-        arguments = {name: values[None] for name, values in self.values.items()} | self.shared
+        arguments = {name: values[None] for name, values in self.values.items()}
+        arguments |= {name: values.squeeze() for name, values in self.shared.items()}
         arguments |= {name: torch.tensor(value, dtype=torch.float64) for name, value in plan.numbers.items()}
         if plan.labels:
-            arguments[plan.labels] = arguments[plan.labels].long().clamp(0, plan.layout.classes - 1)
+            labels = arguments[plan.labels]
+            arguments[plan.labels] = torch.where(labels == plan.options["ignore_index"], -1, labels.long())
         return plan.form.evaluate(plan.formula._replace(transposed=False).inputs(arguments)).rules
 
     def _index(self, name: str, at: int) -> tuple[int, ...]:
@@ -159,6 +167,8 @@ class Term:
     def _row(self, name: str, row: int = 0, axes: int | None = None) -> str:
         """Names a row, or with no `axes` all of the term's part, as `logits[1]` or `logits[1, :, 0]`."""
         length = math.prod(self.offsets[name].shape[-axes:] if axes else self.offsets[name].shape)
+        if not length:
+            return place(name, np.unravel_index(self.term, self.plan.layout.terms))
         start, end = self._index(name, row * length), self._index(name, (row + 1) * length - 1)
         index = [one if one == other else ":" for one, other in zip(start, end, strict=True)]
         while index[-1:] == [":"]:

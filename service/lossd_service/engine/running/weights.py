@@ -47,7 +47,7 @@ def weigh(plan: Plan, arrays: dict[str, np.ndarray]) -> np.ndarray | None:
 
 
 def shares(plan: Plan, arrays: Mapping[str, np.ndarray], weight: np.ndarray | None) -> np.ndarray | None:
-    """What each term adds to the count, or None if each adds 1. As in torch, a label's class weight is part of it."""
+    """What each term adds to the count, or None if each adds 1. As in torch, class weights count."""
     if plan.labels and "class_weight" in plan.shared:
         share = arrays["class_weight"].astype(FLOAT64).reshape(-1)[arrays[plan.labels]]
         return share if weight is None else share * weight

@@ -1,0 +1,52 @@
+"""More building blocks that stay exact where the plain formula overflows or cancels."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from .numerics import or_zero
+
+
+def finite(x: Tensor) -> Tensor:
+    """Infinities as the largest numbers, for a part that another infinity outgrows."""
+    largest = torch.finfo(x.dtype).max
+    return x.clamp(-largest, largest)
+
+
+def log_ratio(top: Tensor, bottom: Tensor, difference: Tensor) -> Tensor:
+    """log(top / bottom), given top − bottom. The roots keep the ratio from overflowing."""
+    one, other = top.sqrt(), bottom.sqrt()
+    return 2 * difference.sign() * (difference.abs() / (one + other) / one.minimum(other)).log1p()
+
+
+def power(base: Tensor, exponent: Tensor) -> Tensor:
+    """With 0⁰ = 1, and several times quicker than `pow`."""
+    return or_zero(exponent * base.log()).exp()
+
+
+def through_softmax(q: Tensor, slope: Tensor) -> Tensor:
+    """A gradient with respect to q, as one with respect to its logits."""
+    for _ in range(2):  # the second round restores what rounding took from a confident class
+        slope = slope - (q * slope).sum(-1, keepdim=True)
+    return q * slope
+
+
+class Direction:
+    """The length and the unit vector of each row. A zero row's unit vector and inverse length are 0."""
+
+    def __init__(self, rows: Tensor) -> None:
+        # Powers of two bring extreme rows to where their squares fit, and round nothing.
+        bits = math.frexp(torch.finfo(rows.dtype).max)[1]
+        limit, shift = 2.0 ** (bits * 5 // 16), 2.0 ** (bits * 45 // 64)
+        top = rows.abs().amax(-1, keepdim=True)
+        zoom = torch.ones_like(top).masked_fill(top > limit, 1 / shift).masked_fill(top < 1 / limit, shift)
+        self._rows = rows * zoom
+        length = (self._rows * self._rows).sum(-1, keepdim=True).sqrt()
+        self._inverse = (1 / length).nan_to_num(math.nan, 0.0)
+        self.length, self.inverse = length / zoom, self._inverse * zoom
+
+    def unit(self, times: Tensor | None = None) -> Tensor:
+        if times is None:
+            return self._rows * self._inverse
+        return torch.where(times == 0, 0.0, self._rows * (self._inverse * times))
