@@ -1,9 +1,10 @@
 """Tensors as they travel: their types, their shapes and their raw little-endian bytes."""
 
 import hashlib
+import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -108,6 +109,14 @@ def to_bytes(array: np.ndarray) -> Buffer:
     if array.nbytes <= _COPY_UP_TO:
         return array.tobytes()
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def coalesced(parts: Iterable[Buffer]) -> list[Buffer]:
+    """Joins the small parts that lie between views, since each part may cost a system call to send."""
+    joined: list[Buffer] = []
+    for kind, run in itertools.groupby(parts, type):
+        joined += [b"".join(run)] if kind is bytes else run
+    return joined
 
 
 def start_digest(dtype: np.dtype, shape: tuple[int, ...]) -> "hashlib._Hash":

@@ -16,7 +16,9 @@ class Form(ABC):
     """The format of one request and its reply. For a large one, both methods run on a thread."""
 
     content_type: str
+    headers: tuple[tuple[bytes, bytes], ...] = ()  # any others that the reply has over HTTP
     is_json = False
+    takes_compressed = False
     request_cost = 1  # bytes of memory for each byte of the request
     reply_cost = 1  # and for each byte of the arrays in the reply
     timeout = 0.0  # seconds, if `decode` finds a caller's deadline in the body

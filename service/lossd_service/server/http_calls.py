@@ -54,9 +54,9 @@ class CallProtocol(GuardedProtocol):
         self.cycle = self._call = call = _Call(ticket, True)
         try:
             gateway.access.check(headers)
-            call.exchange = Exchange(ticket, choose_form(route, query, headers))
+            call.exchange = Exchange(ticket, choose_form(route, query, ticket))
         except Exception as fault:
-            self._respond(error_response(ticket.explain(fault)))
+            self._refuse(call, fault)
         call.keep_alive = keep_alive
 
     def take_body(self, body: bytes) -> None:
@@ -67,7 +67,7 @@ class CallProtocol(GuardedProtocol):
             try:
                 call.exchange.feed(body)
             except Exception as fault:
-                self._respond(error_response(call.ticket.explain(fault)))
+                self._refuse(call, fault)
 
     def end_body(self) -> None:
         call = self._call
@@ -80,7 +80,7 @@ class CallProtocol(GuardedProtocol):
     def on_stall(self) -> None:
         if self._call and self._call.exchange:
             self._call.keep_alive = False
-            self._respond(error_response(self.gateway.limits.stalled()))
+            self._refuse(self._call, self.gateway.limits.stalled())
         else:
             super().on_stall()
 
@@ -95,6 +95,9 @@ class CallProtocol(GuardedProtocol):
             self.cycle = None
         self._call = None
         super().connection_lost(exc)
+
+    def _refuse(self, call: _Call, fault: Exception) -> None:
+        self._respond(error_response(call.ticket.explain(fault), call.ticket.operation))
 
     def _respond(self, response: Response) -> None:
         call = self._call

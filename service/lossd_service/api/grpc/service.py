@@ -15,14 +15,19 @@ from lossd_service.api.grpc.standard import standard_services
 from lossd_service.api.grpc.stream import Stream
 from lossd_service.api.grpc.tensors import tensor_methods
 from lossd_service.api.limits import MAX_HEADERS_SIZE, Limits
+from lossd_service.api.oip import grpc_methods as oip
+from lossd_service.api.oip import protos as oip_protos
 from lossd_service.api.ticket import Ticket
 from lossd_service.engine import catalogue
 
 
 def create_handlers(guard: Guard) -> list[grpc.GenericRpcHandler]:
     """All services, for `add_generic_rpc_handlers`."""
-    services = {messages.SERVICE: call_methods(guard) | tensor_methods(guard)}
-    services |= standard_services(guard, list(services))
+    services = {
+        messages.SERVICE: call_methods(guard) | tensor_methods(guard),
+        oip_protos.SERVICE: oip.inference_methods(guard),
+    }
+    services |= standard_services(guard, list(services), [pb.DESCRIPTOR, oip_protos.FILE])
     return [grpc.method_handlers_generic_handler(name, methods) for name, methods in services.items()]
 
 

@@ -2,7 +2,9 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Collection
+from typing import Any
 
+from google.protobuf.descriptor_pool import DescriptorPool
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_reflection.v1alpha import reflection
 from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
@@ -16,10 +18,14 @@ HEALTH = "grpc.health.v1.Health"
 _WATCH_EVERY = 0.1
 
 
-def standard_services(guard: Guard, names: Collection[str]) -> dict[str, Methods]:
-    """Health and reflection for the services with these names."""
+def standard_services(guard: Guard, names: Collection[str], files: list[Any]) -> dict[str, Methods]:
+    """Health and reflection for the services with these names, which these proto files describe."""
     gateway = guard.gateway
-    reflector = reflection.aio.ReflectionServicer([*names, HEALTH, reflection.SERVICE_NAME])
+    pool = DescriptorPool()  # the files come from several
+    for file in (*files, HealthCheckRequest.DESCRIPTOR.file, ServerReflectionRequest.DESCRIPTOR.file):
+        for needed in (*file.dependencies, file):
+            pool.AddSerializedFile(needed.serialized_pb)
+    reflector = reflection.aio.ReflectionServicer([*names, HEALTH, reflection.SERVICE_NAME], pool)
 
     def status_of(service: str) -> "HealthCheckResponse.ServingStatus":
         if service and service not in names:

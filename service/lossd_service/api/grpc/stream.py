@@ -1,6 +1,7 @@
-"""A two-way stream: each message is a request of its own, and replies leave in the order that they finish."""
+"""A two-way stream: each message is a request of its own. By default, replies leave as they finish."""
 
 import asyncio
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 
@@ -21,11 +22,14 @@ class Stream:
         context: Context,
         new_form: Callable[[], Form],
         encode_refusal: Callable[[bytes, LossdError], list[Buffer]],
+        in_order: bool = False,
     ) -> None:
         """`encode_refusal` answers a message that failed as a whole, or raises to end the stream."""
         self._guard, self._gateway, self._opening, self._context = guard, guard.gateway, opening, context
         self._new_form, self._encode_refusal = new_form, encode_refusal
         self._unanswered: set[Ticket] = set()
+        self._turns: deque[Ticket] | None = deque() if in_order else None
+        self._early: dict[Ticket, Reply] = {}  # ready before their turn
         self._room = asyncio.Semaphore(_MAX_UNANSWERED)
         self._replies: asyncio.Queue[tuple[Ticket, Reply] | None] = asyncio.Queue()
 
@@ -44,6 +48,8 @@ class Stream:
             reader.result()
         finally:
             draining.cancel()
+            if not reader.cancel() and not reader.cancelled():
+                reader.exception()  # the stream has ended for another reason already
             for ticket in self._unanswered:
                 ticket.close(why_cancelled(self._context))
 
@@ -54,6 +60,8 @@ class Stream:
                 return
             ticket = self._gateway.open("grpc", "stream", self._opening.headers, loss="")
             self._unanswered.add(ticket)
+            if self._turns is not None:
+                self._turns.append(ticket)
             try:
                 ticket.admit()
             except LossdError as error:
@@ -69,7 +77,13 @@ class Stream:
                 reply = self._encode_refusal(message, reply)
             except Exception as fault:
                 reply = ticket.explain(fault)
-        self._replies.put_nowait((ticket, reply))
+        if self._turns is None:
+            self._replies.put_nowait((ticket, reply))
+            return
+        self._early[ticket] = reply
+        while self._turns and self._turns[0] in self._early:
+            ticket = self._turns.popleft()
+            self._replies.put_nowait((ticket, self._early.pop(ticket)))
 
     async def _write(self, ticket: Ticket, reply: Reply) -> None:
         if isinstance(reply, LossdError):

@@ -7,6 +7,7 @@ from typing import Any
 from starlette.types import Message, Receive, Scope, Send
 
 from lossd_service.api.gateway import Gateway
+from lossd_service.api.oip import rest_routes as oip
 from lossd_service.api.rest.asgi import answer_calls, send_response
 from lossd_service.api.rest.exchange import choose_form, error_response, find_route
 from lossd_service.api.rest.routes import create_routes
@@ -40,7 +41,7 @@ class RestApp:
         if route:
             ticket = gateway.open("rest", route.operation, headers, route.loss)
         else:
-            ticket = gateway.open("rest", "other", headers)
+            ticket = gateway.open("rest", "oip" if path.startswith("/v2") else "other", headers)
         started = False
 
         async def send_with_id(message: Message) -> None:
@@ -52,9 +53,10 @@ class RestApp:
 
         error = None
         try:
-            gateway.access.check(headers)
+            if not oip.is_probe(path):
+                gateway.access.check(headers)
             if route:
-                form = choose_form(route, scope["query_string"], headers)
+                form = choose_form(route, scope["query_string"], ticket)
                 response = await answer_calls(ticket, form, receive)
                 error = response.error
                 await send_response(response, send_with_id)
@@ -66,6 +68,6 @@ class RestApp:
         except Exception as fault:
             error = ticket.explain(fault)
             if not started:
-                await send_response(error_response(error), send_with_id)
+                await send_response(error_response(error, ticket.operation), send_with_id)
         finally:
             ticket.close(error)

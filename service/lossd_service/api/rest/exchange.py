@@ -16,6 +16,8 @@ from lossd.errors import InvalidArgument, LossdError, Unauthenticated, Unavailab
 from lossd.tensors import Buffer
 from lossd_service.api.access import Headers
 from lossd_service.api.form import Form
+from lossd_service.api.oip import rest_form as oip
+from lossd_service.api.rest import inflate
 from lossd_service.api.rest.forms import JSON, OneCall, batch_form
 from lossd_service.api.rest.json_replies import encode_error
 from lossd_service.api.ticket import Reply, Ticket
@@ -28,6 +30,7 @@ _SLICE = 1 << 20  # of a reply, written before other requests get a turn
 class Route(NamedTuple):
     operation: str
     loss: str
+    version: str = ""
 
 
 class Response(NamedTuple):
@@ -51,6 +54,10 @@ def find_route(path: str) -> Route | None:
             return Route(operation, loss)
         case ["", "v1", "batch"]:
             return Route("batch", "")
+        case ["", "v2", "models", loss, "infer"]:
+            return Route("infer", loss)
+        case ["", "v2", "models", loss, "versions", version, "infer"]:
+            return Route("infer", loss, version)
     return None
 
 
@@ -59,13 +66,14 @@ def _typed(content_type: str) -> tuple[tuple[bytes, bytes], ...]:
     return ((b"content-type", content_type.encode()),)
 
 
-def error_response(error: LossdError) -> Response:
+def error_response(error: LossdError, operation: str = "") -> Response:
+    encode = oip.encode_error if operation in ("infer", "oip") else encode_error
     headers = (*_typed(JSON), (b"x-content-type-options", b"nosniff"))
     if isinstance(error, Unavailable):
         headers += ((b"retry-after", b"1"),)
     elif isinstance(error, Unauthenticated):
         headers += ((b"www-authenticate", b"Bearer"),)
-    return Response(error.http_status, headers, [encode_error(error)], error)
+    return Response(error.http_status, headers, [encode(error)], error)
 
 
 def declared_size(headers: Headers) -> int:
@@ -73,7 +81,10 @@ def declared_size(headers: Headers) -> int:
     return 0 if b"transfer-encoding" in headers else int(headers.get(b"content-length", 0))
 
 
-def choose_form(route: Route, query: bytes, headers: Headers) -> Form:
+def choose_form(route: Route, query: bytes, ticket: Ticket) -> Form:
+    headers = ticket.headers
+    if route.operation == "infer":
+        return oip.Infer(route.loss, route.version, query, headers, ticket.gateway.limits)
     if route.operation == "batch":
         return batch_form(query, headers)
     return OneCall(route.loss, route.operation == "gradient", query, headers)
@@ -84,12 +95,15 @@ class Exchange:
 
     received = 0
     _body: Buffer = b""
+    _is_compressed = False
 
     def __init__(self, ticket: Ticket, form: Form) -> None:
         self.ticket, self._form = ticket, form
         headers = ticket.headers
         if b"content-encoding" in headers and headers[b"content-encoding"].lower() != b"identity":
-            raise InvalidArgument("Content-Encoding is not supported; send the body uncompressed")
+            if not (form.takes_compressed and headers[b"content-encoding"].lower() in inflate.ENCODINGS):
+                raise InvalidArgument("this Content-Encoding is not supported; send the body uncompressed")
+            self._is_compressed = True
         self.size = size = declared_size(headers)
         ticket.gateway.limits.check_request(size, form.is_json)
         # Room for the reply is taken now, so that overload is found before the body is read, not after.
@@ -135,12 +149,15 @@ class Exchange:
     def serve(self, respond: Callable[[Response], None]) -> None:
         def done(reply: Reply) -> None:
             if isinstance(reply, LossdError):
-                respond(error_response(reply))
+                respond(error_response(reply, ticket.operation))
             else:
-                respond(Response(200, _typed(form.content_type), reply))
+                respond(Response(200, _typed(form.content_type) + form.headers, reply))
 
-        form, body, self._body, self._promised = self._form, self._body, b"", False
-        self.ticket.serve(form, body, done)
+        ticket, form, body, self._body, self._promised = self.ticket, self._form, self._body, b"", False
+        if self._is_compressed:
+            inflate.serve_inflated(ticket, form, body, done)
+        else:
+            ticket.serve(form, body, done)
 
 
 def _end_promise(reference: "weakref.ref[Exchange]") -> None:

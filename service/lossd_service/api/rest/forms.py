@@ -16,7 +16,7 @@ from lossd_service.api.rest.json_replies import encode_error, encode_result
 
 JSON = "application/json"
 JSON_REQUEST_COST = 6  # the text, a copy of it, and 8 bytes for a number as short as "0,"
-_JSON_REPLY_COST = 8  # the array, and its text twice
+JSON_REPLY_COST = 8  # the array, and its text twice
 _JSON_BYTES, _SAFETENSORS_BYTES = JSON.encode(), safetensors.CONTENT_TYPE.encode()
 _PROTOBUF_BYTES = messages.CONTENT_TYPE.encode()
 
@@ -37,7 +37,7 @@ class OneCall(Form):
         if self.is_json:
             self.request_cost = JSON_REQUEST_COST
         if replies_json:
-            self.reply_cost = _JSON_REPLY_COST
+            self.reply_cost = JSON_REPLY_COST
         self.content_type = JSON if replies_json else safetensors.CONTENT_TYPE
 
     def decode(self, body: Buffer) -> Sequence[WireCall | LossdError]:
@@ -62,7 +62,7 @@ class JsonBatch(Form):
     content_type = JSON
     is_json = True
     request_cost = JSON_REQUEST_COST
-    reply_cost = _JSON_REPLY_COST
+    reply_cost = JSON_REPLY_COST
 
     def decode(self, body: Buffer) -> Sequence[WireCall | LossdError]:
         return json_calls.decode_batch(body)

@@ -19,6 +19,7 @@ from lossd.messages import MAX_CALLS
 from lossd.tensors import MAX_AXES
 from lossd_service.api.gateway import Gateway
 from lossd_service.api.limits import MAX_HEADERS_SIZE
+from lossd_service.api.oip import rest_routes as oip
 from lossd_service.api.rest import pages, schemas
 from lossd_service.api.rest.exchange import error_response, find_route
 from lossd_service.api.rest.forms import JSON
@@ -43,6 +44,7 @@ def create_routes(gateway: Gateway, about: Mapping[str, Any], metrics: Callable[
     app.include_router(_catalogue_routes())
     app.include_router(tensor_routes(gateway))
     app.include_router(_operation_routes(gateway, {"version": app.version, **about}, metrics))
+    oip.add_to(app, gateway)
     pages.add_to(app)
     document = cache(lambda: orjson.dumps(describe_api(app, gateway.access.needs_key)))
 
@@ -126,7 +128,7 @@ async def _report(request: Request, fault: Exception) -> Response:
     error = ticket.explain(fault) if ticket else fault
     if ticket:
         ticket.close(error)
-    status, headers, pieces, _ = error_response(error)
+    status, headers, pieces, _ = error_response(error, ticket.operation if ticket else "")
     return Response(pieces[0], status, {name.decode(): value.decode() for name, value in headers} | allow)
 
 
@@ -137,7 +139,7 @@ def _no_route(request: Request) -> tuple[LossdError, dict[str, str]]:
         scope = {**request.scope, "method": method}
         if any(route.matches(scope)[0] is Match.FULL for route in request.app.routes):
             methods.append(method)
-    if not methods or path.startswith("/static/"):
+    if not methods or request.method in methods or path.startswith("/static/"):
         return NotFound(f"there is nothing at {path[:200]}; /docs lists the routes"), {}
     error = InvalidArgument(f"{path[:200]} takes {' or '.join(methods)}, not {request.method}")
     error.http_status = 405

@@ -1,0 +1,47 @@
+"""The methods of `inference.GRPCInferenceService`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from lossd.errors import NotFound
+from lossd_service.api.grpc.guard import Context, Guard, Methods
+from lossd_service.api.grpc.stream import Stream
+from lossd_service.api.oip import models, protos
+from lossd_service.api.oip.grpc_form import Infer, StreamInfer, encode_stream_error, new_layouts
+from lossd_service.api.ticket import Ticket
+
+
+def inference_methods(guard: Guard) -> Methods:
+    gateway, layouts = guard.gateway, new_layouts(guard.gateway.limits)
+
+    def describing(method: str, operation: str, describe: Callable[[Any], dict[str, Any]]) -> Methods:
+        request, response = protos.message(f"{method}Request"), protos.message(f"{method}Response")
+
+        async def answer(ticket: Ticket, context: Context) -> bytes:
+            return response(**describe(await guard.read_request(context, request))).SerializeToString()
+
+        return {method: guard.unary(answer, operation)}
+
+    def model_ready(model: Any) -> dict[str, Any]:
+        try:
+            models.find_model(model.name, model.version)
+        except NotFound:  # as over REST, where a client reads 404 as "not ready"
+            return {"ready": False}
+        return {"ready": gateway.ready}
+
+    async def stream(ticket: Ticket, context: Context) -> None:
+        # Requests need not have ids, so their order must do.
+        new_form = partial(StreamInfer, layouts)
+        await Stream(guard, ticket, context, new_form, encode_stream_error, in_order=True).run()
+
+    return {
+        **describing("ServerLive", "health", lambda _: {"live": True}),
+        **describing("ServerReady", "health", lambda _: {"ready": gateway.ready}),
+        **describing("ModelReady", "health", model_ready),
+        **describing("ServerMetadata", "other", lambda _: models.server_metadata()),
+        **describing("ModelMetadata", "other", lambda it: models.model_metadata(it.name, it.version)),
+        **describing("ModelConfig", "other", lambda it: {"config": models.model_config(it.name, it.version)}),
+        "ModelInfer": guard.calls(partial(Infer, layouts), "infer"),
+        "ModelStreamInfer": guard.streaming(stream, "other"),
+    }

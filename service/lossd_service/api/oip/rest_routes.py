@@ -1,0 +1,41 @@
+"""The routes under /v2 that describe. An inference takes the same way as any call: see `rest.exchange`."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import JSONResponse
+
+from lossd_service.api.gateway import Gateway
+from lossd_service.api.oip import models
+from lossd_service.api.ticket import shutting_down
+
+is_probe = re.compile(r"/v2/(health/(live|ready)|models/[^/]+(/versions/[^/]+)?/ready)").fullmatch
+
+
+def add_to(app: FastAPI, gateway: Gateway) -> None:
+    def server_ready() -> dict[str, Any]:
+        if not gateway.ready:
+            raise shutting_down()
+        return {"ready": True}
+
+    def model_ready(name: str, version: str) -> dict[str, Any]:
+        return {"name": models.find_model(name, version)["name"], **server_ready()}
+
+    def add(path: str, describe: Callable[..., dict[str, Any]], **defaults: str) -> None:
+        async def endpoint(request: Request) -> Response:
+            return JSONResponse(describe(**defaults, **request.path_params))
+
+        app.add_route(path, endpoint, include_in_schema=False)
+
+    add("/v2", models.server_metadata)
+    add("/v2/health/live", lambda: {"live": True})
+    add("/v2/health/ready", server_ready)
+    for end, describe in (
+        ("", models.model_metadata),
+        ("/config", models.model_config),
+        ("/ready", model_ready),
+    ):
+        add("/v2/models/{name}" + end, describe, version="")
+        add("/v2/models/{name}/versions/{version}" + end, describe)
