@@ -176,14 +176,20 @@ def eventually(condition):
     deadline = time.monotonic() + PATIENCE / 3
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        time.sleep(0.05)
 
 
 def endless_call():
-    """Inputs of a few megabytes for `cross_entropy` that would take many minutes: 2.5e11 logits."""
-    rows = 500_000
-    ones = np.ones((rows, 1), np.float32)
-    return {"features": ones, "coefficients": ones, "target": np.zeros(rows, np.int32)}
+    """Inputs of a few megabytes for `cross_entropy` that would take minutes: 4e10 logits."""
+    ones = np.ones((2_000_000, 1), np.float32)
+    return {"features": ones, "coefficients": ones[:20_000], "target": np.zeros(len(ones), np.int8)}
+
+
+def wait_for_work(server):
+    """Returns once the server's one worker has computed for a while."""
+    (worker,) = server.workers()
+    before = worker.cpu_times().user
+    eventually(lambda: worker.cpu_times().user > before + 0.3)
 
 
 class HeldCall:

@@ -95,8 +95,8 @@ def test_a_public_address_needs_only_to_be_meant(permission):
     ("device", "workers", "gpus", "cores", "expected"),
     [
         ("auto", None, 0, 64, ["cpu"] * 8),
-        ("auto", None, 2, 3, ["cuda:0", "cuda:1", "cpu"]),
-        ("auto", None, 2, 1, ["cuda:0", "cuda:1"]),
+        ("auto", None, 2, 3, ["auto:0", "auto:1", "cpu"]),
+        ("auto", None, 2, 1, ["auto:0", "auto:1"]),
         ("cpu", None, 2, 2, ["cpu", "cpu"]),
         ("cuda", None, 2, 8, ["cuda:0", "cuda:1"]),
         ("cuda", 3, 2, 8, ["cuda:0", "cuda:1", "cuda:0"]),
@@ -172,7 +172,7 @@ def test_the_drain_delay_serves_on_and_the_grace_period_ends_the_rest(start_serv
     server = start_server("--drain-delay", 3, "--grace-period", 0.2)
     body = safetensors.numpy.save(raw.endless_call())
     with Socket(server.http_port, head("/v1/loss/cross_entropy", len(body), BINARY) + body) as connection:
-        eventually(lambda: raw.metric(server, "lossd_block_calls_count") > 0)
+        raw.wait_for_work(server)
         server.process.send_signal(signal.SIGINT)
         eventually(lambda: raw.get(server, "/readyz").status == 503)
         reply = raw.post(server, "/v1/loss/mse", SMALL_CALL)

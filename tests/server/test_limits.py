@@ -187,7 +187,6 @@ def test_the_callers_deadline_stops_the_work(server):
 
 @pytest.mark.parametrize("way", ["protocol", "asgi", "unary", "stream"])
 def test_a_disconnect_stops_the_work(server, way):
-    blocks = raw.metric(server, "lossd_block_calls_count")
     if way in ("protocol", "asgi"):
         body = safetensors.numpy.save(raw.endless_call())
         path = "/v1/loss/cross_entropy" if way == "protocol" else "/v1/loss/cross%5Fentropy"
@@ -198,7 +197,7 @@ def test_a_disconnect_stops_the_work(server, way):
             leave = stub.Batch.future(pb.BatchRequest(calls=calls)).cancel
         else:
             leave = stub.Stream(iter([pb.StreamRequest(calls=calls)])).cancel
-    eventually(lambda: raw.metric(server, "lossd_block_calls_count") > blocks)
+    raw.wait_for_work(server)
     assert raw.is_serving(server)
     leave()
     eventually(lambda: pending(server) == 0)

@@ -128,7 +128,10 @@ class Ticket:
         if self._timer is not None:
             self._timer.cancel()
         for watcher in self.gateway.watchers:
-            watcher(self)
+            try:
+                watcher(self)
+            except Exception as fault:
+                self.explain(fault)
         if not self._busy:
             self._release()
 

@@ -23,7 +23,7 @@ def assign_devices(device: str, workers: int | None, gpus: int, cores: int) -> l
         return [f"cuda:{worker % gpus}" for worker in range(workers or gpus)]
     gpus = gpus if device == "auto" else 0
     workers = workers or max(min(cores, _MOST_BY_DEFAULT), gpus)
-    return [f"cuda:{worker}" if worker < gpus else "cpu" for worker in range(workers)]
+    return [f"auto:{worker}" if worker < gpus else "cpu" for worker in range(workers)]
 
 
 def count_gpus() -> int:

@@ -127,7 +127,7 @@ class Metrics:
                 self._calls.count((label(name), transport, ticket.error.code))
         else:
             succeeded = 0
-            for name, outcome in zip(names, ticket.outcomes, strict=True):
+            for name, outcome in zip(ticket.losses, ticket.outcomes, strict=True):
                 if isinstance(outcome, LossdError):
                     self._calls.count((label(name), transport, outcome.code))
                 elif name == first:

@@ -89,7 +89,8 @@ class Worker:
         plan, settings = self._plan, self._plan.settings
         tracer = traces.Traces() if traces.is_configured() else None
         gateway = self._create_gateway([tracer] if tracer else [])
-        about = {"devices": plan.devices, "workers": len(plan.devices), "grpc_port": plan.ports.grpc}
+        devices = [device.replace("auto", "cuda") for device in plan.devices]
+        about = {"devices": devices, "workers": len(plan.devices), "grpc_port": plan.ports.grpc}
         rest = HttpServer(gateway, RestApp(gateway, about, partial(plan.metrics.render, gateway)))
         await rest.start(settings.address, plan.ports.http, settings.tls)
         rpc = await self._start_grpc(gateway)

@@ -73,9 +73,9 @@ class Guard:
                 if operation != "health":
                     gateway.access.check(headers)
                 reply = await method(ticket, context)
-            except asyncio.CancelledError:
+            except (asyncio.CancelledError, grpc.aio.BaseError):  # the latter: the RPC has ended under us
                 ticket.close(why_cancelled(context))
-                raise
+                raise asyncio.CancelledError from None
             except Exception as fault:
                 error = ticket.explain(fault)
                 ticket.close(error)
@@ -106,4 +106,7 @@ async def _abort(context: Context, error: LossdError, request_id: bytes) -> NoRe
     metadata: list[tuple[str, str | bytes]] = [("x-request-id", request_id.decode())]
     if error.field is not None:
         metadata.append((messages.FIELD_KEY, error.field[:256].encode()))
-    await context.abort(grpc.StatusCode[error.code], error.message[:_MAX_DETAILS], tuple(metadata))
+    try:
+        await context.abort(grpc.StatusCode[error.code], error.message[:_MAX_DETAILS], tuple(metadata))
+    except grpc.aio.InternalError:  # nobody is left to tell
+        raise asyncio.CancelledError from None

@@ -75,6 +75,8 @@ async def _read_json(ticket: Ticket, request: Request) -> bytearray:
 def _decode_tensors(body: Buffer) -> dict[str, np.ndarray]:
     tensors, others = json_calls.decode_fields(body)
     for name, value in others.items():
+        if not isinstance(value, int | float):
+            raise InvalidArgument(f"{name[:80]} must be a number or nested lists of numbers", name[:80])
         tensors[name] = json_calls.array_of([value], name[:80]).reshape(())
     for name, tensor in tensors.items():
         if isinstance(tensor, str):
