@@ -14,6 +14,7 @@ from lossd.errors import Internal, InvalidArgument, LossdError, NotFound, Resour
 from lossd.result import Result
 from lossd.tensors import Ref
 
+from .devices.choice import Chooser, find_gpu
 from .devices.copies import Copies
 from .devices.cpu import Cpu
 from .kernels.cache import Kernels
@@ -21,7 +22,7 @@ from .planning import fields
 from .planning.plan import Plan, make_plan
 from .running.cut import Cut, Workshop
 from .running.job import Job, Observer, Outcome
-from .running.joined import SMALL, Batcher, Member, joinable
+from .running.joined import Batcher, Member, joinable
 from .running.linear import Linear
 from .running.pool import Pool
 
@@ -50,11 +51,12 @@ class Engine:
         max_reply_size: int = 256 << 20,
         observer: Observer | None = None,
     ) -> None:
-        if device.startswith("cuda") and not torch.cuda.is_available():
-            raise ValueError(f"--device {device} needs a GPU, but torch {torch.__version__} finds none")
         torch.set_num_threads(1)  # blocks run side by side instead
-        self.cpu = Cpu(threads)
+        self.cpu, self.gpu = Cpu(threads), find_gpu(device, min(threads, 8))
         self.kernels = Kernels(kernel_cache, threads)
+        self._chooser = self.gpu and Chooser(self.cpu, self.gpu, not device.startswith("auto"))
+        if self.gpu:
+            log.info("using %s", self.gpu.info()["model"], extra={"device": self.gpu.name})
         self._store = store
         self._max_reply_size = max_reply_size
         self._workshop = Workshop(Pool(threads), self.kernels, Copies(4096), observer)
@@ -108,11 +110,8 @@ class Engine:
         return outcome
 
     def info(self) -> dict[str, Any]:
-        return {
-            "devices": [{"name": "cpu", "threads": self.cpu.lanes}],
-            "torch": torch.__version__,
-            "compiled": self.kernels.info(),
-        }
+        devices = [device.info() for device in (self.cpu, self.gpu) if device]
+        return {"devices": devices, "torch": torch.__version__, "compiled": self.kernels.info()}
 
     def close(self) -> None:
         self.kernels.close()
@@ -152,12 +151,9 @@ class Engine:
 
     async def _run_cut(self, job: Job) -> None:
         outcome: Outcome
-        inline = sum(array.size for array in job.tensors.values()) + job.plan.elements <= SMALL
         try:
-            run = Linear if job.plan.linear else Cut
-            outcome = await run(
-                job, self.cpu, self._workshop, inline and not job.plan.loss.traits.scratch
-            ).run()
+            on_gpu = self._chooser and job.plan.elements and self._chooser.choose(job) is self.gpu
+            outcome = await (self._run_on_gpu(job) if on_gpu else self._run_on(job, self.cpu))
         except LossdError as error:
             outcome = error.with_traceback(None)  # its frames hold the reply's arrays
         except MemoryError:
@@ -166,3 +162,27 @@ class Engine:
             log.exception("%s failed", job.loss)
             outcome = Internal(f"{job.loss} failed in the service")
         job.done(outcome)
+
+    async def _run_on(self, job: Job, device: Cpu) -> Result:
+        started, run = time.perf_counter(), (Linear if job.plan.linear else Cut)(job, device, self._workshop)
+        result = await run.run()
+        if self._chooser and not run.provisional:
+            self._chooser.record(job, device, time.perf_counter() - started)
+        return result
+
+    async def _run_on_gpu(self, job: Job) -> Result:
+        """Out of memory, it tries again with the GPU emptied and small blocks, and then on the CPU."""
+        assert self.gpu
+        for frugal in (False, True):
+            try:
+                return await self._run_on(job, self.gpu.frugal() if frugal else self.gpu)
+            except torch.OutOfMemoryError:
+                log.warning("%s ran out of memory for %s", self.gpu.name, job.loss)
+            except RuntimeError as error:
+                if not await asyncio.to_thread(self.gpu.is_broken):
+                    raise
+                log.error("%s is broken: %s", self.gpu.name, error)
+                if self._workshop.observer:
+                    self._workshop.observer.device_lost()
+                raise Unavailable("this worker's GPU failed, and the worker is being replaced") from None
+        return await self._run_on(job, self.cpu)

@@ -1,5 +1,6 @@
 """The host, where a block's arrays are used in place."""
 
+import functools
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from lossd.tensors import BFLOAT16
+from lossd_service.losses import Axes
 
 from .copies import Copies
 
@@ -31,6 +33,7 @@ def as_array(tensor: Tensor) -> np.ndarray:
     )
 
 
+@functools.cache
 def torch_dtype(dtype: np.dtype) -> torch.dtype:
     return getattr(torch, dtype.name)
 
@@ -46,11 +49,13 @@ def plain(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 def copy(target: np.ndarray, source: np.ndarray) -> None:
-    """NumPy is slow at half floats and at transposing, and torch takes neither every type nor every address."""
+    """NumPy is the quicker, but for half floats and for rows of a few numbers."""
     if source.size > 4096 and source.dtype.kind in "fV" and source.flags.aligned:
-        as_tensor(target.squeeze()).copy_(as_tensor(source.squeeze()))
-    else:
-        np.copyto(target, source, casting="unsafe")
+        short = min(zip(target.squeeze().strides, target.squeeze().shape, strict=True))[1] < 8
+        if short or (2 in (source.itemsize, target.itemsize) and source.dtype != target.dtype):
+            as_tensor(target).copy_(as_tensor(source))
+            return
+    np.copyto(target, source, casting="unsafe")
 
 
 class Transfer:
@@ -59,8 +64,8 @@ class Transfer:
     def __init__(self) -> None:
         self.returns: list[tuple[np.ndarray, Any]] = []
 
-    def send(self, array: Any, dtype: np.dtype, shape: Shape) -> Tensor:
-        return as_tensor(plain(array, dtype).reshape(shape))
+    def send(self, array: np.ndarray | Tensor, shape: Shape, dtype: np.dtype) -> Tensor:
+        return as_tensor(plain(as_array(array) if isinstance(array, Tensor) else array, dtype).reshape(shape))
 
     def receive(self, target: np.ndarray, shape: Shape) -> Tensor:
         """A tensor whose values are in `target` once the transfer ends."""
@@ -73,14 +78,25 @@ class Transfer:
 
 class Cpu:
     name = "cpu"
+    is_host = True
     block_elements = 1 << 18
+    resident_elements = 1 << 18  # of a block that need not travel
     narrow_rows = 32  # up to this length, rows are turned so that vectors run across them
+    tile_terms = 128
     feature_bytes = 4 << 20  # a block of features stays in cache between its two products
-    output_bytes = 48 << 20  # a block of a wide linear model's output
+    output_bytes = 52 << 20  # a block of a wide linear model's output
 
-    def __init__(self, threads: int) -> None:
-        self.lanes = threads
-        self._copies = Copies(1 << 30)
+    def __init__(self, lanes: int, budget: int = 1 << 30) -> None:
+        self.lanes = lanes
+        self.copies = Copies(budget)
+
+    def info(self) -> dict[str, Any]:
+        return {"name": self.name, "threads": self.lanes}
+
+    def tile(self, axes: Axes, width: int) -> int:
+        """How many terms a kernel gets side by side on a last axis of fixed length, or 0."""
+        narrow = axes in (Axes.CLASSES, Axes.VECTOR, Axes.EXAMPLE) and width <= self.narrow_rows
+        return self.tile_terms if narrow else 0
 
     @contextmanager
     def transfer(self) -> Iterator[Transfer]:
@@ -95,16 +111,18 @@ class Cpu:
 
     def whole(self, array: np.ndarray, dtype: np.dtype, stored: bool) -> Tensor:
         """A tensor that every block uses. A stored one is converted once."""
-        if not stored or array.dtype == dtype:
-            return as_tensor(plain(array, dtype))
-        return self._copies.get(
-            array, dtype, array.size * dtype.itemsize, lambda: as_tensor(plain(array, dtype))
-        )
+        if not stored or (self.is_host and array.dtype == dtype):
+            return self.place(array, dtype)
+        return self.copies.get(array, dtype, array.size * dtype.itemsize, lambda: self.place(array, dtype))
+
+    def place(self, array: np.ndarray, dtype: np.dtype) -> Tensor:
+        return as_tensor(plain(array, dtype))
 
     def operand_dtype(self, features: np.dtype, coefficients: np.dtype, compute: np.dtype) -> np.dtype:
         return compute
 
-    def product(self, left: Tensor, right: Tensor, out: Tensor) -> Tensor:
+    def product(self, left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
         # NumPy's BLAS is up to twice as quick as torch's at matrix-vector products.
-        np.matmul(left.numpy(), right.numpy(), out=out.numpy())
-        return out
+        return torch.from_numpy(
+            np.matmul(left.numpy(), right.numpy(), out=None if out is None else out.numpy())
+        )

@@ -2,11 +2,11 @@
 
 import os
 import pickle
+import shutil
+import signal
 import sys
-import tempfile
 import threading
 import zipfile
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,8 @@ from torch._functorch.compile_utils import fx_graph_cse
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from .library import Library
-from .lowering import DECOMPOSITIONS, SETTINGS
-from .variant import Shapes, Variant, check_agreement
+from .lowering import DECOMPOSITIONS, SETTINGS, hoist
+from .variant import Shapes, Variant
 
 
 class _Positional(torch.nn.Module):
@@ -31,61 +31,64 @@ class _Positional(torch.nn.Module):
         return ()
 
 
-def build(variant: Variant, shapes: Shapes, numbers: Mapping[str, float], device: str, target: Path) -> None:
+def build(variant: Variant, shapes: Shapes, target: Path, scratch: Path) -> None:
     """Leaves the kernel at `target`, once it agrees with eager on other sizes than it was traced with."""
-    example = variant.sample(_resized(shapes, 0), numbers, device)
+    kind = torch.device(variant.device).type
+    # Tracing would fix a length of 1, and take two equal lengths for the same axis.
+    traced_shapes = variant.resized(
+        shapes, lambda n: max(min(n, 1 << 14), 4) | 1, lambda n: max(n, 2) + n % 2
+    )
+    example = variant.sample(traced_shapes)
     tensors = tuple(example.values())
 
     def function(*tensors: Tensor) -> None:
         variant.formula(dict(zip(example, tensors, strict=True)))
 
-    traced = make_fx(torch.func.functionalize(function), DECOMPOSITIONS[variant.device], "symbolic")(*tensors)
+    traced = make_fx(function, DECOMPOSITIONS[kind], "symbolic")(*tensors)
+    traced = make_fx(torch.func.functionalize(traced), None, "symbolic")(*tensors)
     traced.graph.eliminate_dead_code()
+    if kind == "cpu":
+        hoist(traced)
     graph = torch.fx.GraphModule(traced, fx_graph_cse(traced.graph))
-    free: Any = (tuple(dict.fromkeys(range(it.dim()), torch.export.Dim.DYNAMIC) for it in tensors),)
-    program = torch.export.export(_Positional(graph), tensors, dynamic_shapes=free)
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix="building-") as scratch:
-        package = torch._inductor.aoti_compile_and_package(
-            program, package_path=f"{scratch}/kernel.pt2", inductor_configs=dict(SETTINGS[variant.device])
-        )
-        unpacked = Path(scratch, "kernel")
-        with zipfile.ZipFile(package) as archive:
-            archive.extractall(unpacked)
-        library = Library(unpacked, device, 1)
-        for change in (1, 2):
-            sample = variant.sample(_resized(shapes, change), numbers, device)
-            check_agreement(library, variant.formula, sample, getattr(torch, variant.formula.dtype))
-        unpacked.rename(target)
-
-
-def _resized(shapes: Shapes, change: int) -> Shapes:
-    """Shapes to trace with (0), and others to check with: odd ones (1) and a single row (2)."""
-    first = next(iter(shapes.values()))
-
-    def length(name: str, axis: int, old: int) -> int:
-        leading = axis == 0 and name not in ("class_weight", "matrix")
-        if change:
-            return (1 if change == 2 else 37 if len(first) > 1 else 4099) if leading else min(old, 600) + 3
-        # Tracing would fix a length of 1, and take equal lengths for the same axis.
-        return 2 * max(old // 2, 2) + 1 if leading else 2 * max(old // 2, 1)
-
-    return {name: tuple(length(name, *it) for it in enumerate(shape)) for name, shape in shapes.items()}
+    free: Any = tuple(
+        {
+            axis: torch.export.Dim.DYNAMIC
+            for axis in range(it.dim())
+            if axis != variant.fixed_axis(name, it.dim())
+        }
+        for name, it in example.items()
+    )
+    program = torch.export.export(_Positional(graph), tensors, dynamic_shapes=(free,))
+    package = torch._inductor.aoti_compile_and_package(
+        program, package_path=str(scratch / "kernel.pt2"), inductor_configs=dict(SETTINGS[kind])
+    )
+    with zipfile.ZipFile(package) as archive:
+        archive.extractall(scratch / "kernel")
+    library = Library(scratch / "kernel", variant.device, 1)
+    variant.check(library, variant.resized(shapes, lambda _: 37, lambda n: min(n, 600) + 3))
+    variant.check(library, variant.resized(shapes, lambda _: 1, lambda _: 2))
+    (scratch / "kernel").rename(target)
 
 
 def _end_with_parent() -> None:
     while os.read(0, 1):
         pass
-    os.killpg(0, 9)  # the C++ compiler too; this process leads its own group
+    os.killpg(0, signal.SIGKILL)  # the C++ compiler too; this process leads its own group
 
 
 def main() -> None:
-    variant, shapes, numbers, device, target = pickle.load(sys.stdin.buffer)
+    variant, shapes, target = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     torch.set_num_threads(1)
+    scratch = target.parent / "building"
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(scratch / "inductor")
     # All workers share the lock, so one kernel is built at a time, and once.
     with filelock.FileLock(target.parent / "build.lock"):
         if not target.exists():
-            build(variant, shapes, numbers, device, target)
+            shutil.rmtree(scratch, ignore_errors=True)
+            scratch.mkdir()
+            build(variant, shapes, target, scratch)
+            shutil.rmtree(scratch)
 
 
 if __name__ == "__main__":

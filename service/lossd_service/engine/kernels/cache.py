@@ -6,6 +6,7 @@ import logging
 import os
 import pickle
 import platform
+import shutil
 import subprocess
 import sys
 import time
@@ -13,19 +14,20 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
+from numpy._core._multiarray_umath import __cpu_features__
 
-import lossd_service.losses
 from lossd_service.losses import LOSSES
 
-from .formula import Arguments, Formula
+from . import triton
+from .formula import Arguments, Dot, Formula
 from .library import Library
-from .variant import Run, Variant
+from .variant import Run, Shapes, Variant
 
 log = logging.getLogger("lossd.kernels")
 
-WORTH_COMPILING = 0.05  # seconds spent in a variant's eager kernel
+WORTH_COMPILING = 0.1  # seconds spent in a variant's eager kernel
 MOST_COMPILED = 512
-_INDEX_LIMIT = 2**31  # compiled kernels may index with 32 bits
+_INDEX_LIMIT = 2**31  # Inductor's kernels may index with 32 bits
 
 
 class Kernel:
@@ -33,26 +35,22 @@ class Kernel:
 
     def __init__(self, variant: Variant, owner: "Kernels") -> None:
         self.variant = variant
+        self.path = "triton" if variant.device != "cpu" and triton.covers(variant) else "compiled"
         self.compiled: Run | None = None
+        self.requested = self.building = False
         self._owner = owner
         self._eager_time = 0.0
-        self._requested = False
 
     def __call__(self, arguments: Arguments) -> str:
-        if self.compiled:
+        if self.compiled and (self.path == "triton" or next(iter(arguments.values())).numel() < _INDEX_LIMIT):
             self.compiled(arguments)
-            return "compiled"
-        started = time.perf_counter()
+            return self.path
+        started = time.thread_time()
         self.variant.formula(arguments)
-        self._eager_time += time.perf_counter() - started
+        self._eager_time += time.thread_time() - started
         if self._eager_time > WORTH_COMPILING:
-            self.request(arguments)
+            self._owner.request(self, arguments)
         return "eager"
-
-    def request(self, arguments: Arguments) -> None:
-        if not self._requested:
-            self._requested = True
-            self._owner.compile(self, arguments)
 
 
 class Kernels:
@@ -60,79 +58,89 @@ class Kernels:
         self._directory = directory
         self._threads = threads
         self._kernels: dict[Variant, Kernel] = {}
-        self._builder = ThreadPoolExecutor(1, "lossd-build")
+        self._builders = {path: ThreadPoolExecutor(1, f"lossd-{path}") for path in ("compiled", "triton")}
         self._child: subprocess.Popen[bytes] | None = None
-        self._stamp = _stamp() if directory else b""
-        self.requested = self.failed = 0
+        self._requested = self._failed = 0
+        if directory and not shutil.which(os.environ.get("CXX", "c++")):
+            log.warning("there is no C++ compiler, so kernels that are not cached stay eager")
 
-    def find(self, formula: Formula, arguments: Arguments, large: bool = False) -> Kernel:
+    def find(self, formula: Formula | Dot, arguments: Arguments, large: bool = False) -> Kernel:
         """The kernel for these arguments. One that a large call needs is compiled without waiting to see."""
         variant = Variant.of(formula, arguments)
-        if large and next(iter(arguments.values())).numel() >= _INDEX_LIMIT:
-            return Kernel(variant, Kernels(None, 1))
         if (kernel := self._kernels.get(variant)) is None:
             kernel = self._kernels.setdefault(variant, Kernel(variant, self))
-            if self._directory and (path := self._path(variant)).exists():
-                self._load(kernel, path, str(next(iter(arguments.values())).device))
-        if large and not kernel.compiled:
-            kernel.request(arguments)
+            if self._directory and kernel.path == "compiled" and self._place(variant).exists():
+                self._build(kernel, {})
+        if large:
+            self.request(kernel, arguments)
         return kernel
 
-    def compile(self, kernel: Kernel, arguments: Arguments) -> None:
-        loss = LOSSES[kernel.variant.formula.loss]
-        if self._directory and loss.traits.compiled and self.requested < MOST_COMPILED:
-            self.requested += 1
+    def request(self, kernel: Kernel, arguments: Arguments) -> None:
+        if kernel.requested or kernel.compiled or not self._directory or self._requested >= MOST_COMPILED:
+            return
+        kernel.requested = True
+        if LOSSES[kernel.variant.loss.loss].traits.compiled:
+            self._requested += 1
+            kernel.building = True
             shapes = {name: tuple(tensor.shape) for name, tensor in arguments.items()}
-            # Sample data is checked with the options' usual values, not with a caller's extreme ones.
-            usual = loss.traits.example
-            numbers = {
-                name: usual.get(name, it.default) or 0.25
-                for name, it in loss.options.items()
-                if it.type is float
-            }
-            self._builder.submit(
-                self._build, kernel, shapes, numbers, str(next(iter(arguments.values())).device)
-            )
+            self._builders[kernel.path].submit(self._build, kernel, shapes)
 
     def info(self) -> dict[str, object]:
-        ready = sum(kernel.compiled is not None for kernel in list(self._kernels.values()))
-        return {"enabled": self._directory is not None, "ready": ready, "failed": self.failed}
+        kernels = list(self._kernels.values())
+        return {
+            "enabled": self._directory is not None,
+            "ready": sum(kernel.compiled is not None for kernel in kernels),
+            "building": sum(kernel.building for kernel in kernels),
+            "failed": self._failed,
+        }
 
     def wait(self) -> None:
         """Blocks until every kernel requested so far is built."""
-        self._builder.submit(int).result()
+        for builder in self._builders.values():
+            builder.submit(int).result()
 
     def close(self) -> None:
         self._directory = None
-        self._builder.shutdown(wait=False, cancel_futures=True)
+        for builder in self._builders.values():
+            builder.shutdown(wait=False, cancel_futures=True)
         if self._child and self._child.stdin:
             self._child.stdin.close()
 
-    def _path(self, variant: Variant) -> Path:
-        assert self._directory
-        source = Path(inspect.getfile(variant.formula.form.function)).read_bytes()  # it may be a plug-in's
-        digest = hashlib.sha256(self._stamp + source + repr(variant).encode())
-        if variant.device == "cuda":
-            digest.update(torch.cuda.get_device_name().encode())
-        return self._directory / f"{variant.formula.loss}-{digest.hexdigest()[:24]}"
-
-    def _build(self, kernel: Kernel, shapes: object, numbers: object, device: str) -> None:
+    def _build(self, kernel: Kernel, shapes: Shapes) -> None:
+        variant = kernel.variant
         try:
-            path = self._path(kernel.variant)
-            if not path.exists():
-                path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-                self._run_child(pickle.dumps((kernel.variant, shapes, numbers, device, path)), path.parent)
-        except (OSError, RuntimeError) as error:
-            self._give_up(kernel, error)
-        else:
-            self._load(kernel, path, device)
+            kernel.compiled = (self._triton if kernel.path == "triton" else self._inductor)(variant, shapes)
+            log.info("%s has a %s kernel on %s", variant.loss.loss, kernel.path, variant.device)
+        except Exception as error:
+            kernel.requested = True
+            if self._directory:
+                self._failed += 1
+                log.warning(
+                    "%s stays eager on %s: its %s kernel failed: %s",
+                    variant.loss.loss,
+                    variant.device,
+                    kernel.path,
+                    error,
+                )
+        kernel.building = False
 
-    def _run_child(self, order: bytes, directory: Path) -> None:
-        command = [sys.executable, "-W", "ignore", "-m", f"{__package__}.build"]
-        environment = {"TORCHINDUCTOR_CACHE_DIR": str(directory / "inductor"), **os.environ}
-        pipe = subprocess.PIPE
+    def _triton(self, variant: Variant, shapes: Shapes) -> Run:
+        with torch.cuda.device(variant.device):
+            run = triton.make(variant)
+            variant.check(run, variant.resized(shapes, lambda _: 37, lambda length: length))
+        return run
+
+    def _inductor(self, variant: Variant, shapes: Shapes) -> Run:
+        place = self._place(variant)
+        if not place.exists():
+            place.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+            self._run_child(pickle.dumps((variant, shapes, place)))
+        return Library(place, variant.device, self._threads + 1)
+
+    def _run_child(self, order: bytes) -> None:
+        command, pipe = [sys.executable, "-P", "-W", "ignore", "-m", f"{__package__}.build"], subprocess.PIPE
         with subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, env=environment, process_group=0
+            command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, process_group=0
         ) as child:
             assert child.stdin and child.stdout
             self._child = child
@@ -143,25 +151,32 @@ class Kernels:
             if child.wait():
                 raise RuntimeError(output.decode(errors="replace").strip()[-2000:])
 
-    def _load(self, kernel: Kernel, path: Path, device: str) -> None:
-        try:
-            kernel.compiled = Library(path, device, self._threads + 1)
-            log.info("%s runs compiled on %s", kernel.variant.formula.loss, device)
-        except (OSError, RuntimeError, ValueError) as error:
-            self._give_up(kernel, error)
+    def _place(self, variant: Variant) -> Path:
+        """Changes with whatever would make a cached kernel stale, or illegal on this processor."""
+        assert self._directory
+        here = Path(__file__).parent
+        sources = {here / name for name in ("formula.py", "lowering.py", "build.py")} | _sources(
+            variant.loss.form.function
+        )
+        chip = torch.cuda.get_device_name(variant.device) if variant.device != "cpu" else ""
+        kind = variant._replace(
+            device=torch.device(variant.device).type, width=variant.width.bit_length() // 3
+        )
+        digest = hashlib.sha256(
+            repr((kind, torch.__version__, platform.machine(), __cpu_features__, chip)).encode()
+        )
+        for path in sorted(sources):
+            digest.update(path.read_bytes())
+        return self._directory / f"{variant.loss.loss}-{digest.hexdigest()[:24]}"
 
-    def _give_up(self, kernel: Kernel, error: Exception) -> None:
-        if self._directory:
-            self.failed += 1
-            log.warning("%s stays eager, since it did not compile: %s", kernel.variant.formula.loss, error)
 
-
-def _stamp() -> bytes:
-    """Changes with whatever would make a cached kernel stale or illegal on this processor."""
-    folders = (Path(__file__).parent, Path(lossd_service.losses.__file__).parent)
-    sources = b"".join(path.read_bytes() for folder in folders for path in sorted(folder.glob("*.py")))
-    from numpy._core._multiarray_umath import __cpu_features__
-
-    return hashlib.sha256(
-        sources + f"{torch.__version__} {platform.machine()} {__cpu_features__}".encode()
-    ).digest()
+def _sources(function: object) -> set[Path]:
+    """The files that a loss's definition may draw on: its module's, and those it imports from its package or ours."""
+    found, pending = set(), [inspect.getmodule(function), sys.modules["lossd_service.losses.inputs"]]
+    packages = (getattr(function, "__module__", "").partition(".")[0], "lossd_service")
+    while pending:
+        module = pending.pop()
+        if module and module not in found and module.__name__.partition(".")[0] in packages:
+            found.add(module)
+            pending += map(inspect.getmodule, filter(callable, vars(module).values()))
+    return {Path(module.__file__) for module in found if module.__file__}

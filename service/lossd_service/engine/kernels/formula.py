@@ -63,7 +63,9 @@ class Formula(NamedTuple):
         if "terms" in arguments:
             arguments["terms"].copy_(value * arguments["scale"] if "scale" in arguments else value)
         if "sum" in arguments:
-            arguments["sum"].copy_((value.sum(-1, dtype=torch.float64) if self.tile else value).sum(dtype=torch.float64))
+            arguments["sum"].copy_(
+                (value.sum(-1, dtype=torch.float64) if self.tile else value).sum(dtype=torch.float64)
+            )
 
     def inputs(self, arguments: Arguments) -> dict[str, Any]:
         """The arguments as the loss's function takes them."""

@@ -12,6 +12,7 @@ from torch._C import _aoti
 
 from .formula import Arguments
 
+_BRIEF = 1 << 16  # elements that are done before the GIL could usefully change hands
 _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -35,10 +36,15 @@ class Library:
             *[ctypes.c_void_p] * 2,
         ]
         self._no_results = (ctypes.c_void_p * 1)()
+        self._brief = _aoti.AOTIModelContainerRunnerCpu(str(path), 1).run if device == "cpu" else None
 
     def __call__(self, arguments: Arguments) -> None:
         """The arguments must be contiguous, and in the order of the kernel's variant."""
-        handles = _aoti.unsafe_alloc_void_ptrs_from_tensors(list(arguments.values()))  # the kernel frees them
+        tensors = list(arguments.values())
+        if self._brief and tensors[0].numel() <= _BRIEF:
+            self._brief(tensors)
+            return
+        handles = _aoti.unsafe_alloc_void_ptrs_from_tensors(tensors)  # the kernel frees them
         pointers = (ctypes.c_void_p * len(handles))(*[_pointer_in(handle, None) for handle in handles])
         stream = torch.cuda.current_stream(self._device).cuda_stream if self._device.type == "cuda" else None
         if self._run(self._container, pointers, len(handles), self._no_results, 0, stream, None):

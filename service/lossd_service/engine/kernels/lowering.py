@@ -1,6 +1,141 @@
-"""What Inductor is told, so that it makes quick code from plain definitions."""
+"""What Inductor is told, so that it makes quick code from plain definitions.
 
-from typing import Any
+On a CPU it calls a library for each vector's exponential or logarithm, which costs more than all
+the rest of a loss. Written out as arithmetic they stay in registers, within two units in the last place.
+"""
 
-DECOMPOSITIONS: dict[str, dict[Any, Any]] = {"cpu": {}, "cuda": {}}
-SETTINGS: dict[str, dict[str, Any]] = {"cpu": {"cpp.threads": 1}, "cuda": {}}
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch._inductor import test_operators  # noqa: F401 (defines `realize`)
+
+aten = torch.ops.aten
+
+
+class _Format(NamedTuple):
+    bits: torch.dtype
+    mantissa: int
+    bias: int
+    exp_degree: int
+    log_degree: int
+
+
+_FORMATS = {
+    torch.float32: _Format(torch.int32, 23, 127, 7, 4),
+    torch.float64: _Format(torch.int64, 52, 1023, 13, 10),
+}
+# ln 2 in two parts, the first so short that its multiples are exact.
+_LN2_HEAD, _LN2_TAIL = 355 / 512, -2.1219444005469058277e-4
+
+
+def _polynomial(x: Tensor, coefficients: list[Any]) -> Tensor:
+    """By Estrin's scheme: Horner's would be one long chain, in which each step waits for the last."""
+    pairs = [low + high * x for low, high in zip(coefficients[::2], coefficients[1::2], strict=False)]
+    pairs += coefficients[2 * len(pairs) :]
+    return pairs[0] if len(pairs) == 1 else _polynomial(x * x, pairs)
+
+
+def _exp(x: Tensor) -> Tensor:
+    """e^x = 2^n·e^r, with |r| ≤ ½ ln 2. Results at the very bottom of the type's range become 0."""
+    if x.dim() == 0:
+        return NotImplemented
+    form = _FORMATS[x.dtype]
+    low, high = (1 - form.bias) * math.log(2), (form.bias + 2) * math.log(2)
+    # Adding this rounds to a whole number, and leaves the exponent field of 2^(n-1) in the lowest bits.
+    shift = 1.5 * 2**form.mantissa + form.bias - 1
+    shifted = x * (1 / math.log(2)) + shift
+    n = shifted - shift
+    r = x - n * _LN2_HEAD - n * _LN2_TAIL
+    twice = _polynomial(r, [2 / math.factorial(k) for k in range(form.exp_degree + 1)])
+    inside = twice * (shifted.view(form.bits) << form.mantissa).view(x.dtype)
+    return torch.where(x < low, 0.0, torch.where(x > high, math.inf, inside))
+
+
+def _normal_log(x: Tensor, offset: Tensor | float) -> Tensor:
+    """log x + offset for a positive normal x = 2^n·m, with m between √½ and √2."""
+    form = _FORMATS[x.dtype]
+    root_half = int((form.bias - 2 + math.sqrt(2)) * 2**form.mantissa)
+    n = (x.view(form.bits) - root_half) >> form.mantissa
+    m = (x.view(form.bits) - (n << form.mantissa)).view(x.dtype)
+    s = (m - 1) / (m + 1)
+    series = _polynomial(s * s, [2 / (2 * k + 1) for k in range(form.log_degree + 1)])
+    return (s * series + offset) + n.to(x.dtype) * math.log(2)
+
+
+def _log_edges(x: Tensor, inside: Tensor) -> Tensor:
+    outside = torch.where(x == 0, -math.inf, torch.where(x < 0, math.nan, x))
+    return torch.where((x > 0) & (x < math.inf), inside, outside)
+
+
+def _log(x: Tensor) -> Tensor:
+    if x.dim() == 0:
+        return NotImplemented
+    tiny, lift = x < torch.finfo(x.dtype).tiny, _FORMATS[x.dtype].mantissa + 1
+    lowered = torch.where(tiny, -lift * math.log(2), torch.zeros_like(x))
+    return _log_edges(x, _normal_log(torch.where(tiny, x * 2.0**lift, x), lowered))
+
+
+def _log1p(x: Tensor) -> Tensor:
+    if x.dim() == 0:
+        return NotImplemented
+    whole = 1 + x
+    return _log_edges(whole, _normal_log(whole, (x - (whole - 1)) / whole))  # what the rounding of 1 + x lost
+
+
+def _expm1(x: Tensor) -> Tensor:
+    """Inductor's own is exp(x) - 1, which loses a small x."""
+    degree = _FORMATS[x.dtype].exp_degree
+    series = x * _polynomial(x, [1 / math.factorial(k + 1) for k in range(degree + 1)])
+    return torch.where(x.abs() < 0.35, series, x.exp() - 1)
+
+
+def _tanh(x: Tensor) -> Tensor:
+    decay = torch.expm1(-2 * x.abs())
+    return torch.where(x < 0, decay, -decay) / (2 + decay)
+
+
+def _nan_to_num(x: Tensor, nan: float | None = None, posinf: Any = None, neginf: Any = None) -> Tensor:
+    if (posinf, neginf) != (math.inf, -math.inf):
+        return NotImplemented
+    return torch.where(x == x, x, nan or 0.0)
+
+
+def _sign(x: Tensor) -> Tensor:
+    return torch.where(x > 0, 1.0, torch.where(x < 0, -1.0, torch.zeros_like(x)))
+
+
+def hoist(graph: torch.fx.GraphModule) -> None:
+    """Stores whatever gets broadcast. Inductor would work out a row's scalars anew for each of its vectors."""
+    for node in list(graph.graph.nodes):
+        if torch.Tag.pointwise not in getattr(node.target, "tags", ()):
+            continue
+        for operand in node.all_input_nodes:
+            value = operand.meta.get("val")
+            computed = operand.op == "call_function" and isinstance(value, Tensor)
+            if computed and str(value.shape) != str(node.meta["val"].shape):
+                with graph.graph.inserting_before(node):
+                    stored = graph.graph.call_function(torch.ops._inductor_test.realize.default, (operand,))
+                stored.meta = operand.meta
+                node.replace_input_with(operand, stored)
+    graph.recompile()
+
+
+_EVERYWHERE: dict[Any, Any] = {aten.nan_to_num.default: _nan_to_num, aten.isnan.default: lambda x: x != x}
+DECOMPOSITIONS = {
+    "cpu": _EVERYWHERE
+    | {
+        aten.exp.default: _exp,
+        aten.expm1.default: _expm1,
+        aten.log.default: _log,
+        aten.log1p.default: _log1p,
+        aten.tanh.default: _tanh,
+        aten.sign.default: _sign,
+    },
+    "cuda": _EVERYWHERE,
+}
+SETTINGS: dict[str, dict[str, Any]] = {
+    "cpu": {"cpp.threads": 1, "cpp.enable_floating_point_contract_flag": "fast"},
+    "cuda": {"triton.persistent_reductions": True},
+}

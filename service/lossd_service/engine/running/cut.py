@@ -126,7 +126,10 @@ class Cut:
             formula(arguments)
             return "eager"
         remainder = terms_in(block) < self.grid.tile
-        large = not remainder and max(self.plan.elements, math.prod(self.plan.shapes.get("features", ()))) >= _LARGE
+        large = (
+            not remainder
+            and max(self.plan.elements, math.prod(self.plan.shapes.get("features", ()))) >= _LARGE
+        )
         kernel = self.workshop.kernels.find(formula, arguments, large)
         self.provisional |= kernel.building
         return kernel(arguments)
@@ -192,13 +195,17 @@ class Cut:
         stored = job.tensors[sources[0]] if job.refs.keys() >= set(sources) else None
         if stored is None or (count := facts.peek(stored, key)) is None:
             few = sum(job.tensors[name].size for name in sources) + math.prod(plan.layout.terms) <= _FEW
-            count = sum(await self._each(lambda block: self.grid.weighed(block)[2], self.grid.label_blocks(), few))
+            count = sum(
+                await self._each(lambda block: self.grid.weighed(block)[2], self.grid.label_blocks(), few)
+            )
         return count if stored is None else facts.get(stored, key, 1, lambda: count)
 
     def _block(self, block: Block, numbers: Numbers) -> Partial:
         started = time.perf_counter()
         part = self.compute(block, numbers)
-        self._ran.append((part.path, terms_in(block) * self.plan.layout.width, started, time.perf_counter() - started))
+        self._ran.append(
+            (part.path, terms_in(block) * self.plan.layout.width, started, time.perf_counter() - started)
+        )
         if part.sum != part.sum:
             raise self.fault(block, numbers)
         return part

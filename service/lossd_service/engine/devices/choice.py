@@ -1,0 +1,77 @@
+"""Where a large call runs: on the device where calls like it have finished sooner."""
+
+import math
+import time
+from collections.abc import Hashable
+
+import numpy as np
+import torch
+
+from ..running import joined
+from ..running.job import Job
+from .cpu import Cpu
+from .cuda import Cuda
+
+_LEAST_WORK = 1 << 20  # below this, a GPU's round trip alone takes longer
+_MUCH_WORK = 1 << 27  # from here on, with little to send, there is no contest
+
+
+def find_gpu(device: str, lanes: int) -> Cuda | None:
+    count = 0 if device == "cpu" else torch.cuda.device_count()
+    if device == "cpu" or (device == "auto" and not count):
+        return None
+    if not count:
+        raise ValueError(f"--device {device} needs a GPU, but torch {torch.__version__} finds none")
+    name = "cuda" if device == "auto" else device.replace("auto", "cuda")
+    if (torch.device(name).index or 0) >= count:
+        raise ValueError(f"there is no {name}: torch finds {count} GPU(s), numbered from 0")
+    return Cuda(name, lanes)
+
+
+class Chooser:
+    def __init__(self, cpu: Cpu, gpu: Cuda, always: bool) -> None:
+        self._cpu, self._gpu, self._always = cpu, gpu, always
+        self._best: dict[Hashable, float] = {}  # seconds per unit of work
+        self._latency, self._seconds_per_byte = self._round_trip(1), self._round_trip(1 << 22) / (2 << 22)
+
+    def choose(self, job: Job) -> Cpu:
+        work, kind = _work(job)
+        if self._always:
+            return self._gpu if work > joined.SMALL else self._cpu
+        if work < _LEAST_WORK:
+            return self._cpu
+        travelling = job.reply_size + sum(
+            it.nbytes for name, it in job.tensors.items() if name not in job.refs
+        )
+        on_cpu, on_gpu = self._best.get((kind, self._cpu.name)), self._best.get((kind, self._gpu.name))
+        if on_cpu is None:
+            return self._gpu if work >= max(_MUCH_WORK, 16 * travelling) else self._cpu
+        if on_gpu is None:  # it is tried only where the way there and back leaves it a chance
+            lanes = min(self._gpu.lanes, math.ceil(job.plan.elements / self._gpu.block_elements))
+            on_gpu = (3 * self._latency + travelling * self._seconds_per_byte / lanes) / work
+        return self._gpu if on_gpu < on_cpu else self._cpu
+
+    def record(self, job: Job, device: Cpu, seconds: float) -> None:
+        work, kind = _work(job)
+        if work >= _LEAST_WORK:
+            key = (kind, device.name)
+            self._best[key] = min(seconds / work, self._best.get(key, math.inf))
+
+    def _round_trip(self, size: int) -> float:
+        array, times = np.ones(size, np.uint8), []
+        for _ in range(4):
+            started = time.perf_counter()
+            with self._gpu.transfer() as transfer:
+                transfer.receive(array, array.shape).copy_(transfer.send(array, array.shape, array.dtype))
+            times.append(time.perf_counter() - started)
+        return min(times)
+
+
+def _work(job: Job) -> tuple[int, Hashable]:
+    """Elements, or a linear model's multiplications; and what makes calls alike."""
+    plan = job.plan
+    work = plan.elements * (plan.shapes["coefficients"][-1] if plan.linear else 1)
+    if plan.loss.traits.coupled:
+        work *= plan.layout.rows
+    sizes = work.bit_length(), plan.layout.width.bit_length() // 3
+    return work, (plan.formula, plan.linear, tuple(plan.derivatives), tuple(sorted(job.refs)), sizes)
