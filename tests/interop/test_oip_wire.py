@@ -96,6 +96,15 @@ def test_json_data_is_flat_or_nested(http, path, data):
     assert reply.json() == {"model_name": "mse", "model_version": "1", "id": "a", "outputs": [terms]}
 
 
+def test_data_and_ids_are_told_from_text_that_looks_like_them(http):
+    decoy = {"parameters": {"data": [9, 9, 9, 9], "id": "other"}}
+    for id in ("a", "b", '"data":[1]', "]"):
+        for inputs in ([PREDICTION, TARGET], [decoy | PREDICTION, TARGET], [TARGET | decoy, PREDICTION]):
+            for request in ({"id": id, "inputs": inputs}, {"inputs": inputs, "id": id}):
+                reply = post(http, request).json()
+                assert (reply["id"], reply["outputs"][1]["data"]) == (id, [30])
+
+
 def test_raw_and_json_tensors_mix(http):
     outputs = [{"name": "gradients.prediction"}, {"name": "sum", "parameters": {"binary_data": False}}]
     request = {"inputs": [TARGET, RAW], "outputs": outputs, "parameters": {"binary_data_output": True}}

@@ -15,7 +15,6 @@ from lossd_service.api.oip.models import DATATYPES, TOTALS, find_model
 
 MAX_TENSORS = 64  # inputs, or outputs
 MAX_NAME_LENGTH = 256
-MAX_LAYOUT_SIZE = 2048  # the longest description of a request that is worth remembering
 
 _NOT_OPTIONS = {"binary_data_output", "headers", "priority", "sequence_id", "sequence_start", "sequence_end"}
 

@@ -1,6 +1,10 @@
-"""The JSON of an inference request, checked by pydantic. Lists of numbers become arrays."""
+"""The JSON of an inference request, checked by pydantic.
+
+A caller's requests differ only in their ids and their data. With those taken out, the rest is read just once.
+"""
 
 import json
+import re
 from typing import Annotated, Any, NotRequired
 
 import numpy as np
@@ -16,7 +20,10 @@ _STRICT = pydantic.ConfigDict(extra="forbid", strict=True)
 _FEW = pydantic.Field(max_length=MAX_TENSORS)
 _Name = Annotated[str, pydantic.Field(max_length=MAX_NAME_LENGTH)]
 _Parameters = Annotated[dict[_Name, Any], _FEW] | None
-_FLOAT64, _INT64 = np.dtype(np.float64), np.dtype(np.int64)
+
+_leading_id = re.compile(rb'\{\s*"id"\s*:\s*("[\w.:-]{1,128}")\s*,').match
+_split_at_data = re.compile(rb'"data"\s*:\s*(\[[^]]*]?)').split
+_STAND_INS = [b'"data":[%d]' % index for index in range(MAX_TENSORS)]
 
 
 @pydantic.with_config(_STRICT)
@@ -51,42 +58,6 @@ _validate = pydantic.TypeAdapter(Request).validator.validate_python
 def parse_request(text: bytes) -> Request:
     """Each input's `data`, if it has any, comes back as an array."""
     try:
-        return _quick(text)
-    except (ValueError, TypeError, RuntimeError, LookupError, AttributeError):
-        return _thorough(text)
-
-
-def _quick(text: bytes) -> Request:
-    """Takes flat lists of plain numbers, with no Python object for each. It raises for anything else."""
-    document: Any = simdjson.Parser().parse(text)
-    if len(document) > MAX_TENSORS or len(document["inputs"]) > MAX_TENSORS:
-        raise ValueError
-    request = {key: _plain(document[key]) for key in document if key != "inputs"}
-    request["inputs"] = inputs = []
-    lists = 1 + (type(request.get("outputs")) is list)
-    for tensor in document["inputs"]:
-        if len(tensor) > len(Input.__annotations__):
-            raise ValueError
-        inputs.append(fields := {key: _plain(tensor[key]) for key in tensor if key != "data"})
-        lists += 1
-        if len(fields) < len(tensor):
-            kind, dtype = ("i", _INT64) if "INT" in fields["datatype"] else ("d", _FLOAT64)
-            fields["data"] = np.frombuffer(tensor["data"].as_buffer(of_type=kind), dtype)
-            lists += 1
-    if lists != len(text) - len(text.replace(b"[", b"")):  # `as_buffer` flattens even ragged lists
-        raise ValueError
-    return _validate(request)
-
-
-def _plain(value: Any) -> Any:
-    kind = type(value)
-    return (
-        value.as_list() if kind is simdjson.Array else value.as_dict() if kind is simdjson.Object else value
-    )
-
-
-def _thorough(text: bytes) -> Request:
-    try:
         request: Request = _validate(json.loads(text))
     except pydantic.ValidationError as invalid:
         problem = invalid.errors(include_input=False, include_url=False)[0]
@@ -99,3 +70,25 @@ def _thorough(text: bytes) -> Request:
         if (data := tensor.pop("data", None)) is not None:
             tensor["data"] = array_of(data if type(data) is list else [data], tensor["name"])
     return request
+
+
+def without_id(text: bytes) -> tuple[bytes, bytes]:
+    """The request, and the JSON string of its id if that could be taken out."""
+    found = _leading_id(text)
+    return (b"{" + text[found.end() :], found[1]) if found else (text, b"")
+
+
+def without_data(text: bytes) -> tuple[bytes, list[bytes]]:
+    """The request with [0], [1] and so on for its lists of data, and those lists. Nested ones break it."""
+    parts = _split_at_data(text, MAX_TENSORS)
+    lists = parts[1::2]
+    parts[1::2] = _STAND_INS[: len(lists)]
+    return b"".join(parts), lists
+
+
+def parse_numbers(text: bytes, dtype: np.dtype) -> np.ndarray:
+    """A flat list of plain numbers, with no Python object for each. Raises for anything else."""
+    numbers: Any = simdjson.Parser().parse(text)
+    if dtype.kind in "iu":
+        return np.frombuffer(numbers.as_buffer(of_type="i"), np.int64)
+    return np.frombuffer(numbers.as_buffer(of_type="d"))

@@ -9,27 +9,28 @@ import orjson
 
 from lossd.errors import InvalidArgument, LossdError
 from lossd.messages import WireCall
-from lossd.tensors import BFLOAT16, Buffer, check_size, converted, from_bytes, to_bytes
+from lossd.tensors import BFLOAT16, Buffer, check_size, coalesced, converted, from_bytes, to_bytes
 from lossd_service.api.access import Headers
 from lossd_service.api.form import Form, Outcome, only
 from lossd_service.api.limits import Limits, too_large
-from lossd_service.api.oip import inference, models
-from lossd_service.api.oip.rest_body import Input, parse_request
+from lossd_service.api.oip import inference, models, rest_body
 from lossd_service.api.rest.forms import JSON, JSON_REPLY_COST, JSON_REQUEST_COST
 from lossd_service.api.rest.json_replies import encode_array
 
 _JSON_SIZE = b"inference-header-content-length"
+_MAX_SKELETON_SIZE = 2048  # since it is remembered
+_REPLY = b'{"model_name":"%%b","model_version":"%b","id":%%b,"outputs":[%%b]}' % models.VERSION.encode()
 
 
 class _Layout(NamedTuple):
     """What a request's JSON says."""
 
     inference: inference.Inference
-    listed: dict[str, Any]  # the tensors that are in the JSON itself
+    listed: list[tuple[str, np.dtype, tuple[int, ...], np.ndarray]]  # the tensors in it, with their data
     raw: list[tuple[str, np.dtype, tuple[int, ...], int]]  # and those after it, each with its offset
     raw_size: int
     raw_outputs: list[bool]
-    opening: bytes  # of the reply
+    id: bytes  # as JSON
 
 
 class Infer(Form):
@@ -52,15 +53,18 @@ class Infer(Form):
         if size > len(body):
             message = f"Inference-Header-Content-Length is {size}, but the body has only {len(body)} bytes"
             raise InvalidArgument(message)
-        is_worth_remembering = size <= inference.MAX_LAYOUT_SIZE and size < len(body)
-        read = _remembered_layout if is_worth_remembering else _read_layout
-        self._layout = layout = read(self._loss, self._version, bytes(body[:size]))
+        text, id = rest_body.without_id(bytes(body[:size]))
+        try:
+            layout, tensors = _read_quickly(self._loss, self._version, text)
+        except (LossdError, ValueError, TypeError, RuntimeError):  # the thorough way words the errors
+            layout = _read_layout(self._loss, self._version, text)
+            tensors = {listed[0]: _listed_tensor(*listed) for listed in layout.listed}
+        self._layout, self._id = layout, id or layout.id
         if size + layout.raw_size != len(body):
             raise InvalidArgument(
                 f"{len(body) - size} bytes follow the JSON, "
                 f"but the inputs' binary_data_size add up to {layout.raw_size}"
             )
-        tensors = layout.listed.copy()
         for name, dtype, shape, offset in layout.raw:
             tensors[name] = from_bytes(dtype, shape, body, size + offset)
         self.timeout = layout.inference.timeout
@@ -80,10 +84,10 @@ class Infer(Form):
                 described.append(
                     _describe_listed(name, array.dtype, array.shape) % encode_array(array.ravel())
                 )
-        text = b"%b%b]}" % (layout.opening, b",".join(described))
+        text = _REPLY % (self._loss.encode(), self._id, b",".join(described))
         if raw:
             self.content_type, self.headers = "application/octet-stream", ((_JSON_SIZE, b"%d" % len(text)),)
-        return [text, *raw]
+        return coalesced([text, *raw])
 
 
 def encode_error(error: LossdError) -> bytes:
@@ -100,11 +104,11 @@ def _length(text: bytes) -> int:
 
 def _read_layout(loss: str, version: str, text: bytes) -> _Layout:
     models.find_model(loss, version)
-    request = parse_request(text)
+    request = rest_body.parse_request(text)
     parameters, outputs = request.get("parameters") or {}, request.get("outputs") or ()
     planned = inference.plan_inference(loss, version, parameters, [output["name"] for output in outputs])
 
-    listed, raw, offset, names = {}, [], 0, set[str]()
+    listed, raw, offset, names = [], [], 0, set[str]()
     for tensor in request["inputs"]:
         name, own = tensor["name"], tensor.get("parameters") or {}
         inference.check_input(name, names, own)
@@ -112,7 +116,7 @@ def _read_layout(loss: str, version: str, text: bytes) -> _Layout:
         dtype, shape = inference.checked_type(name, tensor["datatype"], tuple(tensor["shape"]))
         size = own.get("binary_data_size")
         if size is None and "data" in tensor:
-            listed[name] = _listed_tensor(tensor, dtype, shape)
+            listed.append((name, dtype, shape, tensor["data"]))
         elif type(size) is int and "data" not in tensor:
             check_size(dtype, shape, size, name)
             raw.append((name, dtype, shape, offset))
@@ -126,20 +130,28 @@ def _read_layout(loss: str, version: str, text: bytes) -> _Layout:
         own = output.get("parameters") or {}
         inference.refuse_other_extensions(output["name"], own)
         raw_outputs.append(_flag(own, "binary_data", by_default))
-    reply = {
-        "model_name": loss,
-        "model_version": models.VERSION,
-        "id": request.get("id") or "",
-        "outputs": [],
-    }
-    return _Layout(planned, listed, raw, offset, raw_outputs, orjson.dumps(reply).removesuffix(b"]}"))
+    return _Layout(planned, listed, raw, offset, raw_outputs, orjson.dumps(request.get("id") or ""))
 
 
-_remembered_layout = lru_cache(maxsize=1024)(_read_layout)
+def _read_quickly(loss: str, version: str, text: bytes) -> tuple[_Layout, dict[str, Any]]:
+    skeleton, lists = rest_body.without_data(text)
+    if len(skeleton) > _MAX_SKELETON_SIZE:
+        raise ValueError
+    layout, tensors = _read_skeleton(loss, version, skeleton), {}
+    for (name, dtype, shape, _), data in zip(layout.listed, lists, strict=True):
+        tensors[name] = converted(rest_body.parse_numbers(data, dtype).reshape(shape), dtype, name)
+    return layout, tensors
 
 
-def _listed_tensor(tensor: Input, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
-    name, data = tensor["name"], tensor["data"]
+@lru_cache(maxsize=1024)
+def _read_skeleton(loss: str, version: str, skeleton: bytes) -> _Layout:
+    layout = _read_layout(loss, version, skeleton)
+    if any(data.tolist() != [index] for index, (*_, data) in enumerate(layout.listed)):
+        raise ValueError  # what was taken out was not the inputs' data
+    return layout
+
+
+def _listed_tensor(name: str, dtype: np.dtype, shape: tuple[int, ...], data: np.ndarray) -> np.ndarray:
     if data.ndim > 1 and data.size and data.shape != shape:
         raise InvalidArgument(f"{name} has the shape {shape}, but its data is nested as {data.shape}", name)
     return converted(inference.shaped(data, shape, name), dtype, name)
