@@ -94,18 +94,25 @@ def test_closing_ends_the_calls_under_way_and_the_threads(relay):
 
 def test_parent_and_forked_children_share_a_client(url):
     program = f"""
-import multiprocessing, lossd
+import multiprocessing, threading, lossd
 client = lossd.Client("{url}", timeout=60)
 
 def work(number):
     batches = [dict(prediction=[number], target=[0])] * 20
     return [client.loss("mae", **batches[0]).value, client.evaluate("mae", batches).value]
 
+def keep_busy():
+    while not done.is_set():
+        client.loss("mae", prediction=1, target=0)
+
+done = threading.Event()
 assert work(1) == [1, 1]
+threading.Thread(target=keep_busy, daemon=True).start()
 with multiprocessing.get_context("fork").Pool(2) as pool:
     children = pool.map_async(work, range(10))
     assert work(2) == [2, 2]
     assert children.get(60) == [[n, n] for n in range(10)]
+done.set()
 assert work(3) == [3, 3]
 """
     subprocess.run([sys.executable, "-c", program], check=True, timeout=120)

@@ -7,6 +7,7 @@ import tracemalloc
 
 import known_answers
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import torch.nn.functional as F
@@ -112,6 +113,12 @@ def test_small_batches_are_not_lost_beside_a_huge_one(client):
     assert (
         client.evaluate("mae", ({"prediction": [p], "target": [0]} for p in (1, np.inf, 2))).value == np.inf
     )
+
+
+def test_a_data_frame_is_a_batch_and_options_may_come_from_numpy(client):
+    frame = pd.DataFrame({"prediction": [1, 2, 3], "target": [0, 0, 0]})
+    result = client.evaluate("mae", [frame[:1], frame[1:]], scale=np.float32(2), dtype=np.dtype("float32"))
+    assert result.value == 4
 
 
 def test_terms_come_in_order(client):

@@ -12,7 +12,8 @@ pytestmark = pytest.mark.external
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, which starves a small machine
     return lambda name, *urls: subprocess.check_output(
         [sys.executable, EXAMPLES / name, *urls], cwd=tmp_path, text=True
     )

@@ -28,7 +28,9 @@ def test_value_and_gradient_are_autograds(client, loss, target, shape, reference
     inputs = {"features": X, "target": target}
     if stored:
         inputs = {name: client.put(array, temporary=True) for name, array in inputs.items()}
-    objective = client.objective(loss, **inputs, l1=l1, l2=0.5, scale=2, fit_intercept=fit_intercept)
+    objective = client.objective(
+        loss, **inputs, l1=l1, l2=np.float32(0.5), scale=2, fit_intercept=fit_intercept
+    )
     point = random.random(objective.x0.shape)
 
     x, size = torch.tensor(point, requires_grad=True), np.prod(shape)

@@ -142,6 +142,7 @@ def test_an_objective_that_cannot_fit_says_so(small):
 
 def test_a_damaged_file_is_never_served_and_storing_again_mends_it(small, small_server):
     ref = small.put(block(7))
+    read(small, ref)
     os.truncate(small_server.data_dir / "tensors" / f"{ref[7:]}.safetensors", MB // 2)
     with pytest.raises(lossd.NotFound, match="damaged"):
         read(small, ref)

@@ -12,7 +12,7 @@ import orjson
 
 from lossd.errors import InvalidArgument
 from lossd.result import Result
-from lossd.tensors import DTYPES, Buffer, check_size, checked_shape, from_bytes, to_bytes
+from lossd.tensors import DTYPES, Buffer, check_size, checked_shape, coalesced, from_bytes, to_bytes
 
 CONTENT_TYPE = "application/x-safetensors"
 PREFIX_SIZE = 8  # the header's length, as a little-endian integer
@@ -133,7 +133,7 @@ def encode(tensors: Mapping[str, np.ndarray]) -> list[Buffer]:
     """The file as pieces to send in order. Large pieces are views of the arrays."""
     ordered = sorted(tensors.items(), key=lambda item: -item[1].itemsize)  # widest first aligns them all
     header = encode_header({name: (array.dtype, array.shape, array.nbytes) for name, array in ordered})
-    return [header, *(to_bytes(array) for _, array in ordered)]
+    return coalesced([header, *(to_bytes(array) for _, array in ordered)])
 
 
 def from_result(result: Result) -> dict[str, np.ndarray]:

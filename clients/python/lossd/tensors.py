@@ -115,7 +115,8 @@ def coalesced(parts: Iterable[Buffer]) -> list[Buffer]:
     """Joins the small parts that lie between views, since each part may cost a system call to send."""
     joined: list[Buffer] = []
     for kind, run in itertools.groupby(parts, type):
-        joined += [b"".join(run)] if kind is bytes else run
+        same = list(run)
+        joined += [b"".join(same)] if kind is bytes else same
     return joined
 
 

@@ -25,12 +25,12 @@ _RELEASE_EVERY = 2.0
 class _Open(NamedTuple):
     array: np.ndarray
     path: Path
-    inode: int
+    identity: tuple[int, int]
     temporary: bool
 
     def is_current(self) -> bool:
         try:
-            return os.stat(self.path).st_ino == self.inode
+            return _identity(self.path) == self.identity
         except OSError:
             return False
 
@@ -120,8 +120,8 @@ class Store:
     def _load(self, ref: str) -> _Open:
         for path in self._directory.places(tensor_file.name_of(ref)):
             with suppress(FileNotFoundError, NotADirectoryError):
-                inode = path.stat().st_ino
-                return _Open(tensor_file.load(path), path, inode, path.parent == self._directory.temporary)
+                identity = _identity(path)
+                return _Open(tensor_file.load(path), path, identity, path.parent == self._directory.temporary)
         raise _not_found(ref)
 
     def _describe(self, ref: str) -> StoredTensor:
@@ -157,6 +157,12 @@ class Store:
             self._release_timer = threading.Timer(_RELEASE_EVERY, release)
             self._release_timer.daemon = True
             self._release_timer.start()
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    """The size counts too: reading a mapped file that someone has cut short would kill the process."""
+    status = os.stat(path)
+    return status.st_ino, status.st_size
 
 
 def _not_found(ref: str) -> NotFound:

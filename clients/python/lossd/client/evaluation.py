@@ -42,7 +42,7 @@ class Evaluation:
         self._session, self._loss = session, loss
         self._option_names = {option["name"] for option in description["options"]}
         fields = {
-            n: v.item() if n in self._option_names and getattr(v, "ndim", 1) == 0 else v
+            n: v.tolist() if n in self._option_names and hasattr(v, "tolist") and n != "dtype" else v
             for n, v in fields.items()
         }
         self._common = Fields(fields)
@@ -89,19 +89,19 @@ class Evaluation:
             sent.future.cancel()
 
     def _read(self, batch: Mapping[str, Any]) -> dict[str, Any]:
-        if not isinstance(batch, Mapping):
+        if not hasattr(batch, "items"):
             example = '{"prediction": p, "target": t}'
             raise InvalidArgument(
                 f"a batch is a dict of inputs, such as {example}, not a {type(batch).__name__}"
             )
         fields = Fields(batch)
         tensors = self._common.tensors | fields.tensors
-        for name in batch:
-            if name in self._option_names and batch[name] is not None:
+        for name, value in batch.items():
+            if name in self._option_names and value is not None:
                 raise InvalidArgument(
                     f"{name} holds for the whole data set: pass it to evaluate itself", name
                 )
-            if batch[name] is not None and (name in self._common.tensors or name in self._options):
+            if value is not None and (name in self._common.tensors or name in self._options):
                 raise InvalidArgument(f"{name} is given both in the batch and to evaluate", name)
         tensors.update((name, to_array(batch[name], name)) for name, _ in fields.options)
         self._devices |= fields.devices

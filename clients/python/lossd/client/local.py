@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import weakref
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -47,7 +48,7 @@ class LocalClient(Client):
                 },
                 start_new_session=True,  # Ctrl-C in a notebook ends a cell, not the server
             )
-        self._stop = weakref.finalize(self, _stop, process, folder, log, os.getpid())
+        stop = partial(_stop, process, folder, log, os.getpid())
         try:
             assert process.stdout
             urls = re.findall(r"\w+://\S+", process.stdout.readline())
@@ -61,8 +62,9 @@ class LocalClient(Client):
             key = flags.get("api_key") or ""
             super().__init__(self.urls[transport], api_key=key, ca_file=flags.get("tls_cert"), **settings)
         except BaseException:
-            self._stop()
+            stop()
             raise
+        self._stop = weakref.finalize(self._session, stop)  # an objective may outlive its client
 
     def close(self) -> None:
         super().close()
@@ -70,7 +72,7 @@ class LocalClient(Client):
 
     def __reduce__(self) -> tuple[Any, ...]:
         make, arguments = super().__reduce__()
-        return type(make)(Client, *make.args, **make.keywords), arguments
+        return partial(Client, *make.args, **make.keywords), arguments
 
 
 def local(transport: Literal["http", "grpc"] = "http", **flags: Any) -> LocalClient:

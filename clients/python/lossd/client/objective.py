@@ -50,7 +50,9 @@ class Objective:
         self._shape = weights.shape
         self._start_at(weights.astype(np.float64).ravel(), intercept)
         self._tensors = given.tensors
-        self._loans = Loans(session, {n: t for n, t in given.tensors.items() if isinstance(t, np.ndarray)})
+        self._loans = Loans(
+            session, {n: t for n, t in given.tensors.items() if isinstance(t, np.ndarray) and t.ndim}
+        )
 
     def unpack(self, x: Any) -> tuple[np.ndarray, Any]:
         """The coefficients, (D,) or (C, D), and the intercept: a number or (C,), and 0 if none is fitted."""

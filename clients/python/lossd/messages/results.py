@@ -16,7 +16,7 @@ from lossd.messages.calls import MAX_CALLS
 from lossd.messages.tensor import Raw, head, read_map, read_tensor
 from lossd.messages.wire import Span
 from lossd.result import Result
-from lossd.tensors import Buffer, to_bytes
+from lossd.tensors import Buffer, coalesced, to_bytes
 from lossd.v1 import lossd_pb2 as pb
 
 _RESULTS, _RESULT = pb.StreamResponse.RESULTS_FIELD_NUMBER, pb.Outcome.RESULT_FIELD_NUMBER
@@ -66,7 +66,7 @@ def encode_outcomes(
         pieces += encoded
     if id:
         pieces.append(pb.StreamResponse(id=id).SerializeToString())
-    return pieces
+    return coalesced(pieces)
 
 
 class _Layout(NamedTuple):

@@ -56,6 +56,9 @@ class Endpoint:
 
     def connector(self) -> Callable[[], Connection]:
         if self.scheme.startswith("grpc"):
+            os.environ.setdefault(
+                "GRPC_VERBOSITY", "ERROR"
+            )  # or it prints a line for each retired connection
             from lossd.client.transports import grpc
 
             return grpc.connector(self)

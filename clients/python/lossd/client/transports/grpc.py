@@ -13,6 +13,7 @@ from lossd import errors, messages
 from lossd.client.request import SMALL, Outcome, Request
 from lossd.client.transports.connection import Connection, Disconnected, Untrusted, read_outcomes, time_left
 from lossd.client.transports.endpoint import Endpoint
+from lossd.client.transports.fork_gate import gate
 from lossd.messages.wire import prefix
 from lossd.tensors import DTYPE_NAMES, Ref, StoredTensor, pieces
 from lossd.v1 import lossd_pb2 as pb
@@ -41,13 +42,14 @@ class GrpcConnection:
     def __init__(self, endpoint: Endpoint, roots: bytes | None) -> None:
         self._url = endpoint.url
         self._metadata = (("authorization", f"Bearer {endpoint.api_key}"),) if endpoint.api_key else ()
-        if endpoint.is_secure:
-            self._channel = grpc.secure_channel(
-                endpoint.address, grpc.ssl_channel_credentials(roots), _OPTIONS
-            )
-        else:
-            self._channel = grpc.insecure_channel(endpoint.address, _OPTIONS)
-        self._batch: Any = self._channel.unary_unary(f"/{messages.SERVICE}/Batch")
+        with gate:
+            if endpoint.is_secure:
+                self._channel = grpc.secure_channel(
+                    endpoint.address, grpc.ssl_channel_credentials(roots), _OPTIONS
+                )
+            else:
+                self._channel = grpc.insecure_channel(endpoint.address, _OPTIONS)
+            self._batch: Any = self._channel.unary_unary(f"/{messages.SERVICE}/Batch")
 
     def calls(self, requests: list[Request], deadline: float) -> list[Outcome]:
         if requests[0].size > _MAX_MESSAGE_SIZE:
@@ -85,7 +87,8 @@ class GrpcConnection:
         self._unary("DeleteTensor", pb.DeleteTensorRequest(ref=ref), deadline)
 
     def close(self) -> None:
-        self._channel.close()
+        with gate:
+            self._channel.close()
 
     abort = close
 
@@ -95,7 +98,8 @@ class GrpcConnection:
 
     def _invoke(self, rpc: Any, request: Any, deadline: float, metadata: tuple[Any, ...] = ()) -> bytes:
         try:
-            reply = rpc(request, time_left(deadline), self._metadata + metadata or None)
+            with gate:
+                reply = rpc(request, time_left(deadline), self._metadata + metadata or None)
         except grpc.RpcError as failure:
             error = self._explain(failure)
         except ValueError as closed:  # aborted just before

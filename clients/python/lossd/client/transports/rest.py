@@ -40,7 +40,7 @@ def connector(endpoint: Endpoint) -> Callable[[], Connection]:
 
 class RestConnection(HttpSocket):
     def calls(self, requests: list[Request], deadline: float) -> list[Outcome]:
-        if requests[0].pieces is None:
+        if len(requests) == 1 and not requests[0].can_share:  # it, or its reply, may be large
             return [self._large_call(requests[0], deadline)]
         body = messages.encode_batch([request.encode() for request in requests])
         # A caller who gives up closes the connection, which stops the work. So no deadline is sent.
