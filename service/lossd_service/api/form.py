@@ -19,6 +19,7 @@ class Form(ABC):
     headers: tuple[tuple[bytes, bytes], ...] = ()  # any others that the reply has over HTTP
     is_json = False
     takes_compressed = False
+    data_start = 0  # a place in the body that is best kept aligned, so that no tensor needs a copy
     request_cost = 1  # bytes of memory for each byte of the request
     reply_cost = 1  # and for each byte of the arrays in the reply
     timeout = 0.0  # seconds, if `decode` finds a caller's deadline in the body

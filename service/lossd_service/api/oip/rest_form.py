@@ -44,6 +44,8 @@ class Infer(Form):
         self._json_size = _length(headers[_JSON_SIZE]) if _JSON_SIZE in headers else None
         if self._json_size is None:
             self.is_json, self.request_cost = True, JSON_REQUEST_COST
+        else:
+            self.data_start = self._json_size
         if (self._json_size or int(headers.get(b"content-length", 0))) > limits.max_json_size:
             advice = "send the tensors as binary data, as tritonclient does by default"
             raise too_large("the JSON", limits.max_json_size, "--max-json-size", advice)

@@ -129,7 +129,8 @@ class Exchange:
     def space(self) -> memoryview:
         """Where the rest of a body of known size goes."""
         if not self._body:
-            self._body = np.empty(self.size, np.uint8).data  # unlike a bytearray's, its pages are not touched
+            pad = -self._form.data_start % 16
+            self._body = np.empty(pad + self.size, np.uint8).data[pad:]  # a bytearray would touch its pages
         return memoryview(self._body)[self.received :]
 
     def advance(self, count: int) -> None:

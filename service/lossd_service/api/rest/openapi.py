@@ -1,5 +1,7 @@
 """The OpenAPI document: FastAPI's own routes, and a schema and two routes for each loss."""
 
+from itertools import accumulate
+from types import GenericAlias
 from typing import Annotated, Any, Literal, Union
 
 from fastapi import FastAPI
@@ -9,6 +11,7 @@ from pydantic.json_schema import models_json_schema
 from typing_extensions import TypeAliasType
 
 from lossd import messages, safetensors
+from lossd.tensors import MAX_AXES
 from lossd_service.api.rest import schemas
 from lossd_service.api.rest.forms import JSON
 from lossd_service.engine import catalogue
@@ -38,11 +41,16 @@ class Ref(BaseModel, extra="forbid"):
     ref: str = Field(pattern=schemas.REF_PATTERN)
 
 
+def _nested(element: Any) -> list[Any]:
+    """Lists of each depth, spelled out, because generators of typed clients fail on a recursive schema."""
+    return [*accumulate(range(MAX_AXES), lambda inner, _: GenericAlias(list, inner), initial=element)][1:]
+
+
 # Bodies are read by `json_calls` and checked by the engine. These types only describe them.
 Number: Any = TypeAliasType("Number", float | Literal["Infinity", "-Infinity"])
-Array: Any = TypeAliasType("Array", "Number | list[Array]")
-Elements: Any = TypeAliasType("Elements", "list[Union[Number, bool, Elements, None]]")  # noqa: UP007
-Tensor: Any = TypeAliasType("Tensor", Union[Number, bool, Elements, Ref])  # noqa: UP007
+Array: Any = TypeAliasType("Array", Union[Number, *_nested(Number)])
+Element: Any = TypeAliasType("Element", Number | bool | None)
+Tensor: Any = TypeAliasType("Tensor", Union[Number, bool, *_nested(Element), Ref])
 
 
 class Result(BaseModel):
