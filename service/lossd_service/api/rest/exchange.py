@@ -76,6 +76,12 @@ def error_response(error: LossdError, operation: str = "") -> Response:
     return Response(error.http_status, headers, [encode(error)], error)
 
 
+def response_of(reply: Reply, ticket: Ticket, form: Form) -> Response:
+    if isinstance(reply, LossdError):
+        return error_response(reply, ticket.operation)
+    return Response(200, _typed(form.content_type) + form.headers, reply)
+
+
 def declared_size(headers: Headers) -> int:
     """The length of the body, or 0 if it comes in chunks."""
     return 0 if b"transfer-encoding" in headers else int(headers.get(b"content-length", 0))
@@ -93,18 +99,17 @@ def choose_form(route: Route, query: bytes, ticket: Ticket) -> Form:
 class Exchange:
     """Admits a request, gathers its body and serves it. The caller checks access and closes the ticket."""
 
-    received = 0
-    _body: Buffer = b""
-    _is_compressed = False
-
-    def __init__(self, ticket: Ticket, form: Form) -> None:
-        self.ticket, self._form = ticket, form
+    def __init__(self, ticket: Ticket, form: Form, size: int) -> None:
+        """`size` is that of the body, or 0 if it comes in chunks."""
+        self.ticket, self._form, self.size = ticket, form, size
+        self.received = 0
+        self._body: Buffer = b""
+        self._is_compressed = False
         headers = ticket.headers
         if b"content-encoding" in headers and headers[b"content-encoding"].lower() != b"identity":
             if not (form.takes_compressed and headers[b"content-encoding"].lower() in inflate.ENCODINGS):
                 raise InvalidArgument("this Content-Encoding is not supported; send the body uncompressed")
             self._is_compressed = True
-        self.size = size = declared_size(headers)
         ticket.gateway.limits.check_request(size, form.is_json)
         # Room for the reply is taken now, so that overload is found before the body is read, not after.
         ticket.admit(size * (form.request_cost + (ticket.operation != "loss")))
@@ -147,13 +152,7 @@ class Exchange:
             with suppress(LossdError):  # the next chunk will raise it again
                 self.advance(0)
 
-    def serve(self, respond: Callable[[Response], None]) -> None:
-        def done(reply: Reply) -> None:
-            if isinstance(reply, LossdError):
-                respond(error_response(reply, ticket.operation))
-            else:
-                respond(Response(200, _typed(form.content_type) + form.headers, reply))
-
+    def serve(self, done: Callable[[Reply], None]) -> None:
         ticket, form, body, self._body, self._promised = self.ticket, self._form, self._body, b"", False
         if self._is_compressed:
             inflate.serve_inflated(ticket, form, body, done)
