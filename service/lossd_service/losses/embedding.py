@@ -24,8 +24,16 @@ def cosine(prediction: Tensor, target: Tensor) -> Terms:
     ours, theirs = Direction(prediction), Direction(target)
     unit = ours.unit()
     chord = unit - theirs.unit()  # half its square is 1 − cos, with nothing cancelling at small angles
-    value = torch.where(ours.length.minimum(theirs.length) > 0, 0.5 * (chord * chord).sum(-1, True), 1.0)
-    return Terms(value[..., 0], lambda: (chord - value * unit) * finite(ours.inverse))
+    angled = ours.length.minimum(theirs.length) > 0
+    return Terms(
+        torch.where(angled[..., 0], 0.5 * (chord * chord).sum(-1), 1.0),
+        lambda: _across(unit, chord) * torch.where(angled, finite(ours.inverse), 0.0),
+    )
+
+
+def _across(unit: Tensor, pull: Tensor) -> Tensor:
+    """The part of a pull that turns a unit vector."""
+    return pull - unit * (unit * pull).sum(-1, keepdim=True)
 
 
 @loss(
@@ -88,7 +96,7 @@ def info_nce(
             slopes += choices[0].slopes(factor).T
         pulls = slopes @ other, slopes.T @ one
         return tuple(
-            (pull - unit * (unit * pull).sum(-1, keepdim=True)) * finite(side.inverse)
+            _across(unit, pull) * finite(side.inverse)
             for pull, unit, side in zip(pulls, (one, other), sides, strict=True)
         )
 

@@ -113,7 +113,7 @@ def tweedie(prediction: Tensor, log_prediction: Tensor | None, target: Tensor, p
         return Terms(
             value,
             lambda: 2 * torch.where(normal, residual, _weighted(weight, residual / mean)),
-            lambda: 2 * torch.where(normal, 1.0, _weighted(weight, (1 - power * residual / mean) / mean)),
+            lambda: 2 * torch.where(normal, 1.0, _weighted(weight, (a + power * (target / mean)) / mean)),
             [*rules, Rule("prediction", (mean > 0) | normal, "but must be above 0 unless power is 0")],
         )
     return Terms(

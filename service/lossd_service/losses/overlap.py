@@ -11,7 +11,7 @@ from .registry import Rule, Terms, Traits, loss
 from .regression import squared_error
 
 
-@loss(Traits(hints={"logits": "it takes `probabilities`"}), probabilities=Probability, target=Fraction)
+@loss(probabilities=Probability, target=Fraction)
 def brier(probabilities: Tensor, target: Tensor) -> Terms:
     """The Brier score: the squared error of probabilities.
 

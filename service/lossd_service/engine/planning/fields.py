@@ -12,6 +12,7 @@ from lossd.errors import InvalidArgument, NotFound
 from lossd_service.losses import LOSSES, Form, Loss
 from lossd_service.losses.aliases import FIELD_ALIASES, LOSS_ALIASES, plain
 from lossd_service.losses.options import Option, flag, number
+from lossd_service.losses.registry import MODEL_OUTPUTS
 
 WEIGHT = "sample_weight"
 LINEAR_INPUTS = ("features", "coefficients", "intercept")
@@ -92,6 +93,8 @@ def check_names(loss: Loss, names: Iterable[str]) -> None:
             advice = loss.traits.hints[name]
         elif name in (*LINEAR_INPUTS, *_PENALTIES):
             advice = "it has no linear form"
+        elif name in MODEL_OUTPUTS:
+            advice = f"it takes {listed(dict.fromkeys(form.first for form in loss.forms), 'or')}"
         elif ours := [alias for alias in FIELD_ALIASES.get(name, ()) if alias in known]:
             advice = f"use {listed(ours, 'or')}"
         elif near := difflib.get_close_matches(name[:100].lower(), known, 1):

@@ -13,6 +13,7 @@ import numpy as np
 
 from lossd.errors import InvalidArgument
 from lossd_service.losses import Axes, Form
+from lossd_service.losses.inputs import SHARED
 
 from .fields import WEIGHT
 
@@ -74,6 +75,8 @@ def lay_out(form: Form, shapes: Mapping[str, Shape], axis: int | None, rows: int
             _place_weight(layout, given)
         elif axes is Axes.COLUMN:
             _place_column(layout, name, given, shape)
+        elif axes in SHARED and shape == (0,):  # any number of classes fits an empty list
+            continue
         elif axes is Axes.LIST:
             if not given or (given[:-1] != layout.terms and (given != (0,) or layout.rows)):
                 raise _misfit(name, given, f"{(*layout.terms, 'S')} to go with {first} of shape {shape}")

@@ -21,8 +21,10 @@ from .job import undefined
 def spell(value: float) -> str:
     """The shortest digits that tell the number apart, in float32 if it is one."""
     if math.isfinite(value):
+        if value == int(value) and abs(value) < 1e16:
+            return str(int(value))
         single = np.float32(value) if abs(value) < 1e38 else None
-        return str(single if single is not None and float(single) == value else value).removesuffix(".0")
+        return str(single if single is not None and float(single) == value else value)
     return "NaN" if value != value else "Infinity" if value > 0 else "-Infinity"
 
 
@@ -171,7 +173,7 @@ class Term:
             return place(name, np.unravel_index(self.term, self.plan.layout.terms))
         start, end = self._index(name, row * length), self._index(name, (row + 1) * length - 1)
         index = [one if one == other else ":" for one, other in zip(start, end, strict=True)]
-        while index[-1:] == [":"]:
+        while index[-1:] == [":"] or (len(index) > 1 and self.plan.shapes[name][len(index) - 1] == 1):
             index.pop()
         return place(name, index)
 

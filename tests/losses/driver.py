@@ -1,0 +1,92 @@
+"""The engine, driven from ordinary test code with no server."""
+
+import asyncio
+
+import numpy as np
+
+from lossd.errors import LossdError
+from lossd_service.engine import Engine
+from lossd_service.losses import LOSSES
+
+
+class Driver:
+    def __init__(self, device):
+        async def make():
+            return Engine(device=device, threads=2)
+
+        self._loop = asyncio.new_event_loop()
+        self.engine = self._loop.run_until_complete(make())
+        for place in filter(None, (self.engine.cpu, self.engine.gpu)):
+            place.block_elements = place.resident_elements = (
+                1 << 13
+            )  # so that a large call has several blocks
+
+    def together(self, calls):
+        """The outcome of each (loss, gradient, fields), submitted in one turn of the loop."""
+
+        async def one(loss, gradient, fields):
+            tensors = {
+                name: value if isinstance(value, np.ndarray) else np.array(value, np.float64)
+                for name, value in fields.items()
+                if isinstance(value, np.ndarray | list) and name != "wrt"
+            }
+            options = {name: value for name, value in fields.items() if name not in tensors}
+            try:
+                return await self.engine.run(self.engine.prepare(loss, gradient, tensors, options))
+            except LossdError as error:
+                return error
+
+        async def every():
+            return await asyncio.gather(*(one(*call) for call in calls))
+
+        return self._loop.run_until_complete(every())
+
+    def loss(self, loss, /, **fields):
+        return _raised(*self.together([(loss, False, fields)]))
+
+    def gradient(self, loss, /, **fields):
+        return _raised(*self.together([(loss, True, fields)]))
+
+    def full(self, case, fields):
+        """The reply with all that the case offers."""
+        return _raised(*self.together([full_call(case, fields)]))
+
+    def close(self):
+        self.engine.close()
+        self._loop.close()
+
+
+def full_call(case, fields):
+    most = {"hessian": case.loss.has_hessian(case.form) and "features" not in fields}
+    if not LOSSES[case.name].traits.finish:
+        most["reduction"] = "none"
+    return case.name, bool(case.form.outputs), most | fields
+
+
+def _raised(outcome):
+    if isinstance(outcome, LossdError):
+        raise outcome
+    return outcome
+
+
+def arrays(result):
+    """A reply's numbers, by name."""
+    found = {"value": result.value, "sum": result.sum, "count": result.count, "terms": result.terms}
+    found |= {f"gradients.{name}": it for name, it in result.gradients.items()}
+    found |= {f"hessians.{name}": it for name, it in result.hessians.items()}
+    return {name: np.asarray(it).astype(np.float64) for name, it in found.items() if it is not None}
+
+
+def close(got, expected, tolerance=1e-11, name=""):
+    """Equal to within `tolerance` of the largest finite magnitude, and with no NaN."""
+    got, expected = np.asarray(got).astype(np.float64), np.asarray(expected, np.float64)
+    assert got.shape == expected.shape, name
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    np.testing.assert_allclose(got, expected, 0, tolerance * largest, equal_nan=False, err_msg=name)
+
+
+def same(got, expected, tolerance=1e-11):
+    got, expected = arrays(got), arrays(expected)
+    assert got.keys() == expected.keys()
+    for name in expected:
+        close(got[name], expected[name], tolerance, name)
