@@ -1,15 +1,9 @@
 # docker build -t lossd .
-# docker build -t lossd:cuda --build-arg DEVICE=cuda .
-ARG DEVICE=cpu
-ARG CPU_BASE=debian:bookworm-slim
-# Building GPU kernels takes nvcc and CUDA's headers, of the major version that torch was built with.
-ARG CUDA_BASE=nvidia/cuda:13.0.1-devel-ubuntu24.04
-
-FROM ${CPU_BASE} AS cpu
-FROM ${CUDA_BASE} AS cuda
+# docker build -t lossd:cuda --build-arg BASE=nvidia/cuda:13.0.1-devel-ubuntu24.04 .
+ARG BASE=debian:bookworm-slim
 
 # g++ and Python's headers stay in the image, since kernels are compiled for the processor that it runs on.
-FROM ${DEVICE} AS system
+FROM ${BASE} AS system
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
         ca-certificates curl g++ python3 python3-dev tini \
@@ -22,12 +16,10 @@ ENV PATH=/opt/lossd/bin:$PATH PIP_NO_CACHE_DIR=1
 WORKDIR /source
 
 # torch has a layer to itself, so that a change to lossd does not fetch it again.
-ARG DEVICE
 # PyTorch's index of CPU wheels makes the CPU image gigabytes smaller: see docs/deployment.md.
-ARG CPU_TORCH_INDEX=
+ARG TORCH_INDEX=
 COPY constraints.txt ./
-RUN if [ "$DEVICE" = cpu ]; then index=$CPU_TORCH_INDEX; fi \
-    && pip install -c constraints.txt ${index:+--extra-index-url "$index"} torch
+RUN pip install -c constraints.txt ${TORCH_INDEX:+--extra-index-url "$TORCH_INDEX"} torch
 COPY pyproject.toml README.md ./
 COPY clients/python clients/python
 COPY service service

@@ -10,7 +10,7 @@ x-environment: &environment
 x-lossd: &lossd
   build:
     context: .
-    args: [CPU_TORCH_INDEX]
+    args: [TORCH_INDEX]
   environment: *environment
   volumes: [data:/var/lib/lossd, kernels:/var/cache/lossd]
   networks:
@@ -37,7 +37,8 @@ services:
     profiles: [gpu]
     build:
       context: .
-      args: {DEVICE: cuda}
+      # Building GPU kernels takes nvcc and the headers of the CUDA that torch was built with.
+      args: {BASE: "nvidia/cuda:13.0.1-devel-ubuntu24.04"}
     ports: ["127.0.0.1:8001:8000", "127.0.0.1:50052:50051"]
     deploy:
       resources:

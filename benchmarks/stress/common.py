@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, NamedTuple
 
+import psutil
+
 import lossd
 from benchmarks import harness, wire
 from benchmarks.harness import Server
@@ -50,6 +52,10 @@ def compile_cross_entropy(server: Server) -> None:
     exchange = wire.rest_binary(cross_entropy(WIDE))
     if not harness.warm_until_compiled(server, lambda: wire.post(server, exchange)):
         raise SystemExit("lossd's compiled path never served")
+
+
+def resident(workers: Sequence[psutil.Process]) -> int:
+    return sum(worker.memory_info().rss for worker in workers if worker.is_running())
 
 
 def failures(tally: Tally) -> str:

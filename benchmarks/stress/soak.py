@@ -17,7 +17,7 @@ import lossd
 from benchmarks import harness, wire
 from benchmarks.harness import MB, Server, WrongReply, progress
 from benchmarks.problem import SMALL, WIDE, Problem, cross_entropy, solved_by
-from benchmarks.stress.common import Finding, clients, compile_cross_entropy
+from benchmarks.stress.common import Finding, clients, compile_cross_entropy, resident
 from lossd.cli.bench.inputs import draw_call
 
 _CALLERS = 32
@@ -96,7 +96,7 @@ async def _run(
         callers = asyncio.gather(*(caller() for _ in range(_CALLERS)))
         workers = server.workers()
         while (await asyncio.wait([callers], timeout=1))[1]:
-            memory.append(sum(worker.memory_info().rss for worker in workers if worker.is_running()))
+            memory.append(resident(workers))
             if len(memory) % 30 == 0:
                 progress(f"soak: {outcomes.total():,} calls, {memory[-1] / MB:.0f} MB")
     return outcomes, memory
