@@ -1,8 +1,9 @@
 """The memory that pending requests may hold, over all workers."""
 
+import time
 from collections.abc import MutableSequence
 
-from lossd.errors import Unavailable
+from lossd.errors import ResourceExhausted, Unavailable
 from lossd_service.api.limits import in_units, too_large
 
 _SMALL = 1 << 20
@@ -13,6 +14,7 @@ class Budget:
         """`shares` is memory that all workers see, with what each holds. Each writes only its own."""
         self.limit = limit
         self.held = 0
+        self.last_large = 0.0  # when a request last took more than a little
         self.shares = [0] if shares is None else shares
         self._worker = worker
         self._limit_for_large = limit - limit // 16  # the rest is kept for small requests
@@ -21,8 +23,8 @@ class Budget:
     def room(self) -> int:
         return self.limit - sum(self.shares)
 
-    def resize(self, old: int, new: int) -> None:
-        """Changes what one request holds, or refuses. Shrinking always succeeds."""
+    def resize(self, old: int, new: int) -> int:
+        """Changes what one request holds and returns that, or refuses. Shrinking always succeeds."""
         # Writing before reading needs no lock: two workers that race may both refuse, but not both take.
         held = self.shares[self._worker] = self.held + new - old
         if new > old and (total := sum(self.shares)) > self._limit_for_large:
@@ -30,9 +32,12 @@ class Budget:
             if total > self.limit or not may_use_the_rest:
                 self.shares[self._worker] = self.held
                 raise self.too_large(new) if new > self.limit else self.overloaded()
+        if new > _SMALL:
+            self.last_large = time.monotonic()
         self.held = held
+        return new
 
-    def too_large(self, size: int) -> Exception:
+    def too_large(self, size: int) -> ResourceExhausted:
         what = f"the memory that this needs, {in_units(size)},"
         return too_large(what, self.limit, "--max-pending-size", "send fewer rows or calls at a time")
 

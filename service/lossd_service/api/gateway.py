@@ -15,7 +15,6 @@ from lossd_service.api.ticket import Ticket
 from lossd_service.engine import Engine, catalogue
 from lossd_service.store import Store
 
-UNKNOWN = "unknown"
 UPLOAD_MEMORY = 4 << 20  # what an upload holds on its way to the disk
 
 _is_plain_id = re.compile(rb"[\w.:/+=@-]{1,128}").fullmatch
@@ -46,7 +45,7 @@ class Gateway:
         self.ready = True
         self.draining = asyncio.Event()
         self.admitted: dict[Ticket, None] = {}  # oldest first
-        self._names = frozenset(catalogue.names())
+        self.losses = frozenset(catalogue.names())
         self._timer: asyncio.TimerHandle | None = None
         self._ids = itertools.count(int.from_bytes(os.urandom(8)) | 1 << 63)
 
@@ -56,10 +55,6 @@ class Gateway:
         if request_id is None or not _is_plain_id(request_id):
             request_id = b"%x" % next(self._ids)
         return Ticket(self, transport, operation, headers, loss, request_id)
-
-    def label(self, loss: str) -> str:
-        """A loss's name for metrics and logs, which take no free text."""
-        return loss if loss in self._names else UNKNOWN
 
     def track(self, ticket: Ticket) -> None:
         self.admitted[ticket] = None

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from lossd.errors import DeadlineExceeded, Internal, LossdError, Unavailable
@@ -49,17 +49,7 @@ def shutting_down() -> Unavailable:
 class Ticket:
     """Call `admit` before reading the body, `serve` with it, and `close` once the reply has left."""
 
-    error: LossdError | None = None  # why the request as a whole failed or was stopped
-    closed = False
-    held = 0
-    losses: Sequence[str] = ()  # each call's loss as the caller named it
-    outcomes: Sequence[Outcome] = ()
     _form: Form
-    _done: Callable[[Reply], None] | None = None
-    _jobs: Sequence[Job] = ()
-    _busy = 0  # jobs and steps under way, whose memory is not free yet
-    _reply_size = 0
-    _timer: asyncio.TimerHandle | None = None
 
     def __init__(
         self, gateway: Gateway, transport: str, operation: str, headers: Headers, loss: str | None, id: bytes
@@ -70,31 +60,42 @@ class Ticket:
         self.headers = headers
         self.loss = loss
         self.id = id
-        self.started = time.monotonic()
+        self.started = monotonic()
+        self.held = 0
+        self.closed = False
+        self.error: LossdError | None = None  # why the request as a whole failed or was stopped
+        self.losses: list[str] = []  # each call's loss as the caller named it
+        self.outcomes: list[Any] = []  # each call stands here until its outcome takes its place
+        self._jobs: list[Job] = []
+        self._busy = 0  # jobs and steps under way, whose memory is not free yet
+        self._is_computed = False
+        self._reply_size = 0
+        self._done: Callable[[Reply], None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
 
     def admit(self, memory: int = 0) -> None:
         """Takes on the work, which is expected to need this much memory, or refuses it."""
         gateway = self.gateway
-        if gateway.draining.is_set():
+        if not gateway.ready and gateway.draining.is_set():
             raise shutting_down()
-        self.hold(min(memory, gateway.budget.limit // 2))  # a mere guess must never be the reason to refuse
+        if memory * 2 > gateway.budget.limit:  # a mere guess must not make it too large ever to be served
+            memory = gateway.budget.limit // 2
+        self.hold(memory)
         gateway.track(self)
 
     def hold(self, memory: int) -> None:
-        memory += _REQUEST_OVERHEAD
-        self.gateway.budget.resize(self.held, memory)
-        self.held = memory
+        self.held = self.gateway.budget.resize(self.held, memory + _REQUEST_OVERHEAD)
 
     def limit_time(self, seconds: float) -> None:
         """Sets the caller's own deadline."""
         if seconds < self.gateway.limits.timeout and self._timer is None:
             error = DeadlineExceeded(f"the call took longer than the caller's timeout of {seconds:g} s")
-            left = self.started + seconds - time.monotonic()
+            left = self.started + seconds - monotonic()
             self._timer = self.gateway.loop.call_later(max(left, 0), self.stop, error)
 
     def stop(self, error: LossdError) -> None:
         """Ends each unfinished call with this error, at its next block."""
-        if self.error is None and (self._busy or not self.outcomes):
+        if self.error is None and not self._is_computed:
             self.error = error
             for job in self._jobs:
                 job.cancel(error)
@@ -103,19 +104,15 @@ class Ticket:
         """Decodes, computes and encodes. `done` is called once, maybe at once, unless `close` comes first."""
         self._form, self._done = form, done
         size = len(body)
-        if size <= _HEAVY:
-            self._step(self._start, size, self._attempt(self._decode, body))
-        else:
-            self._on_thread(self._decode, body, partial(self._step, self._start, size))
-
-    async def answer(self, form: Form, body: Buffer) -> list[Buffer]:
-        """`serve` as a coroutine."""
-        future: asyncio.Future[Reply] = self.gateway.loop.create_future()
-        self.serve(form, body, lambda reply: None if future.done() else future.set_result(reply))
-        reply = await future
-        if isinstance(reply, LossdError):
-            raise reply
-        return reply
+        try:
+            self.gateway.limits.check_request(size, form.is_json)
+            if size <= _HEAVY:
+                self._start(size, form.decode(body))
+            else:
+                self.hold(max(size * form.request_cost, self.held - _REQUEST_OVERHEAD))
+                self._on_thread(partial(form.decode, body), partial(self._start, size))
+        except Exception as fault:
+            self._fail(fault)
 
     def close(self, error: LossdError | None = None) -> None:
         """Ends the request, with an error if it failed or its caller left. Only the first call counts."""
@@ -124,7 +121,7 @@ class Ticket:
         self.closed, self._done = True, None
         if error is not None:
             self.stop(error)
-            self.error = error
+            self.error = _forget_frames(error)
         if self._timer is not None:
             self._timer.cancel()
         for watcher in self.gateway.watchers:
@@ -138,39 +135,34 @@ class Ticket:
     def explain(self, error: Exception) -> LossdError:
         """What the caller is told. A fault of ours is logged, and its details stay there."""
         if isinstance(error, LossdError):
-            return error
+            return _forget_frames(error)
         log.error("internal error", exc_info=error, extra={"request_id": self.id.decode()})
         return Internal(f"internal error; the server's log has it under request {self.id.decode()}")
 
-    def _decode(self, body: Buffer) -> Sequence[WireCall | LossdError]:
-        self.gateway.limits.check_request(len(body), self._form.is_json)
-        return self._form.decode(body)
-
-    def _start(self, size: int, calls: Sequence[WireCall | LossdError] | LossdError) -> None:
-        if isinstance(calls, LossdError):
-            raise calls
-        if self._form.timeout:
-            self.limit_time(self._form.timeout)
-        self.losses = ["" if isinstance(call, LossdError) else call.loss for call in calls]
-        self.outcomes, self._jobs = [*calls], []  # type: ignore[list-item]  # each call makes way for its own
-        self._submit(0, size * self._form.request_cost + len(calls) * _CALL_OVERHEAD)
+    def _start(self, size: int, calls: Sequence[WireCall | LossdError]) -> None:
+        form = self._form
+        if form.timeout:
+            self.limit_time(form.timeout)
+        self.outcomes += calls
+        for call in calls:
+            self.losses.append(call.loss if isinstance(call, WireCall) else "")
+        self._submit(0, size * form.request_cost + len(calls) * _CALL_OVERHEAD)
 
     def _submit(self, first: int, memory: int) -> None:
-        gateway, outcomes = self.gateway, self.outcomes
-        assert isinstance(outcomes, list) and isinstance(self._jobs, list)
         if self.error is not None:
             raise self.error
-        end = min(first + _CALLS_PER_TURN, len(outcomes))
+        gateway, outcomes, engine = self.gateway, self.outcomes, self.gateway.engine
+        is_last = len(outcomes) - first <= _CALLS_PER_TURN
         jobs, extra_cost = [], self._form.reply_cost - 1
-        for index in range(first, end):
+        for index in range(first, len(outcomes) if is_last else first + _CALLS_PER_TURN):
             call = outcomes[index]
             if isinstance(call, WireCall):
                 try:
-                    job = gateway.engine.prepare(call.loss, call.gradient, call.tensors, call.options)
+                    job = engine.prepare(call.loss, call.gradient, call.tensors, call.options)
                     if job.size > gateway.budget.limit:
                         raise gateway.budget.too_large(job.size)
-                except Exception as error:
-                    outcomes[index] = _forget_frames(self.explain(error))
+                except Exception as fault:
+                    outcomes[index] = self.explain(fault)
                 else:
                     jobs.append((index, job))
                     memory += job.size + job.reply_size * extra_cost
@@ -178,75 +170,74 @@ class Ticket:
         gateway.limits.check_reply(self._reply_size)
         self.hold(memory)
         for index, job in jobs:
-            gateway.engine.submit(job, partial(self._finish_job, outcomes, index))
+            engine.submit(job, partial(self._finish_job, index))
             self._jobs.append(job)
             self._busy += 1
-        if end < len(outcomes):
+        if not is_last:
             self._busy += 1
-            gateway.loop.call_soon(self._resume, partial(self._step, self._submit, end), memory)
+            gateway.loop.call_soon(self._resume, partial(self._submit, first + _CALLS_PER_TURN, memory))
         elif not self._busy:
             self._encode()
 
-    def _finish_job(self, outcomes: list[Outcome], index: int, outcome: Outcome) -> None:
-        outcomes[index] = outcome
+    def _finish_job(self, index: int, outcome: Outcome) -> None:
+        self.outcomes[index] = outcome
         self._busy -= 1
         if not self._busy:
-            if self.closed:
-                self._release()
-            elif self._done is not None:
+            if self._done is not None:
                 self._encode()
+            elif self.closed:
+                self._release()
 
     def _encode(self) -> None:
-        self._jobs, self.error = (), None  # an error that stopped calls is now among their outcomes
-        if self._reply_size * self._form.reply_cost + len(self.outcomes) * _CALL_OVERHEAD <= _HEAVY:
-            self._reply(self._attempt(self._write, self.outcomes))
-        else:
-            self._on_thread(self._write, self.outcomes, self._reply)
+        self._is_computed = True
+        self._jobs.clear()
+        self.error = None  # if one stopped any calls, it is now among their outcomes
+        form, outcomes = self._form, self.outcomes
+        try:
+            if self._reply_size * form.reply_cost + len(outcomes) * _CALL_OVERHEAD <= _HEAVY:
+                self._reply(form.encode(outcomes))
+            else:
+                self._on_thread(partial(form.encode, outcomes), self._reply)
+        except Exception as fault:
+            self._fail(fault)
 
-    def _write(self, outcomes: list[Outcome]) -> list[Buffer]:
-        pieces = self._form.encode(outcomes)
+    def _reply(self, pieces: list[Buffer]) -> None:
         self.gateway.limits.check_reply(sum(map(len, pieces)))
-        return pieces
-
-    def _reply(self, reply: Reply) -> None:
         done, self._done = self._done, None
         if done is not None:
-            done(reply)
+            done(pieces)
 
-    def _attempt(self, function: Callable[[Any], Any], argument: Any) -> Any:
-        try:
-            return function(argument)
-        except Exception as error:
-            return _forget_frames(self.explain(error))
+    def _fail(self, fault: Exception) -> None:
+        error, done, self._done = self.explain(fault), self._done, None
+        self.stop(error)
+        if done is not None:
+            done(error)
 
-    def _step(self, function: Callable[..., None], *arguments: Any) -> None:
-        try:
-            function(*arguments)
-        except Exception as fault:
-            error = _forget_frames(self.explain(fault))
-            self.stop(error)
-            self._reply(error)
-
-    def _on_thread(self, function: Callable[[Any], Any], argument: Any, then: Callable[[Any], None]) -> None:
+    def _on_thread(self, work: Callable[[], Any], then: Callable[[Any], None]) -> None:
         self._busy += 1
-        future = self.gateway.loop.run_in_executor(
-            self.gateway.codec_thread, self._attempt, function, argument
-        )
-        future.add_done_callback(lambda future: self._resume(then, future.result()))
+        future = self.gateway.loop.run_in_executor(self.gateway.codec_thread, work)
+        future.add_done_callback(partial(self._back_from_thread, then))
 
-    def _resume(self, then: Callable[[Any], None], argument: Any) -> None:
+    def _back_from_thread(self, then: Callable[[Any], None], future: asyncio.Future[Any]) -> None:
+        fault = future.exception()
+        self._resume(
+            partial(self._fail, fault) if isinstance(fault, Exception) else partial(then, future.result())
+        )
+
+    def _resume(self, step: Callable[[], None]) -> None:
         self._busy -= 1
-        if not self.closed:
-            then(argument)
-        elif not self._busy:
+        if self._done is not None:
+            try:
+                step()
+            except Exception as fault:
+                self._fail(fault)
+        elif self.closed and not self._busy:
             self._release()
 
     def _release(self) -> None:
-        self.gateway.budget.resize(self.held, 0)
+        self.held = self.gateway.budget.resize(self.held, 0)
         self.gateway.admitted.pop(self, None)
-        self.held, self.outcomes, self._jobs = 0, (), ()
-        if self.error is not None:
-            _forget_frames(self.error)
+        self.outcomes, self._jobs = [], []
 
 
 def _forget_frames(error: LossdError) -> LossdError:

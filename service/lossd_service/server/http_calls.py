@@ -1,33 +1,59 @@
-"""Calls served straight from the parser's callbacks.
+"""Calls served straight from the connection's callbacks.
 
 ASGI costs a task and several dictionaries a request, and copies a body three times. So the usual request for
 calls is answered here, through the same `Exchange` that the ASGI app uses. One that is pipelined, expects
 `100 Continue` or has an escaped path is left to uvicorn and the app.
 """
 
+import asyncio
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import Any, NamedTuple
 
 from lossd.errors import LossdError
 from lossd.tensors import Buffer
-from lossd_service.api.rest.exchange import Exchange, Response, Route, choose_form, error_response, find_route
-from lossd_service.api.ticket import Cancelled, Ticket
+from lossd_service.api.access import Headers
+from lossd_service.api.form import Form
+from lossd_service.api.rest.exchange import (
+    Exchange,
+    Response,
+    Route,
+    choose_form,
+    declared_size,
+    error_response,
+    find_route,
+    response_of,
+)
+from lossd_service.api.ticket import Cancelled, Reply, Ticket
 from lossd_service.server.http_guards import GuardedProtocol
 
 _ONE_WRITE = 64 << 10
+_WORTH_DIRECT_READS = 256 << 10
+_ONE_READ = 128 << 10  # the loop makes up to 32 reads before it turns
+_DISCARDED = memoryview(bytearray(_ONE_READ))
+
+
+class _Request(NamedTuple):
+    """What a parsed head asks for."""
+
+    route: Route
+    query: bytes
+    headers: Headers
 
 
 class _Call:
     """Stands in for uvicorn's request cycle, so that its pipelining and shutdown wait for this call too."""
 
-    response_complete = False
-    exchange: Exchange | None = None  # while the body is being read
-    unsent: Iterator[Buffer] | None = None
-    error: LossdError | None = None
+    form: Form
 
-    def __init__(self, ticket: Ticket, keep_alive: bool) -> None:
+    def __init__(self, request: _Request, ticket: Ticket) -> None:
+        self.request = request
         self.ticket = ticket
-        self.keep_alive = keep_alive
+        self.keep_alive = True
+        self.response_complete = False
+        self.exchange: Exchange | None = None  # while the body is being read
+        self.unsent: Iterator[Buffer] | None = None
+        self.error: LossdError | None = None
 
 
 @lru_cache(maxsize=256)
@@ -38,26 +64,49 @@ def _find(url: bytes) -> tuple[Route, bytes] | None:
 
 
 class CallProtocol(GuardedProtocol):
-    _call: _Call | None = None
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._call: _Call | None = None
+        self._messages_begun = 0
+        self._is_between_messages = True
+        # The last head, before and after its length, if it came whole with its body and nothing has since.
+        self._known: tuple[bytes, bytes, _Request] | None = None
+
+    def data_received(self, data: bytes) -> None:
+        if self._known is not None and self._call is None and self._serve_known(data, *self._known):
+            return
+        was_between, begun = self._is_between_messages, self._messages_begun
+        self._known = None
+        super().data_received(data)
+        call = self._call
+        if call is None or call is not self.cycle or self.is_broken:
+            return
+        if call.exchange:
+            if (left := call.exchange.size - call.exchange.received) > _WORTH_DIRECT_READS:
+                self._read_with(_BodyReader(self, call, left))
+        elif was_between and self._is_between_messages and self._messages_begun == begun + 1:
+            self._remember(data, call.request)
+
+    def on_message_begin(self) -> None:
+        self._messages_begun += 1
+        self._is_between_messages = False
+        super().on_message_begin()
+
+    def on_message_complete(self) -> None:
+        self._is_between_messages = True
+        super().on_message_complete()
 
     def start_request(self, is_next: bool) -> None:
-        parser, gateway = self.parser, self.gateway
+        parser = self.parser
         found = (
             is_next and not self.expect_100_continue and parser.get_method() == b"POST" and _find(self.url)
         )
         if not found:
             super().start_request(is_next)
             return
-        (route, query), headers = found, dict(self.headers)
-        ticket = gateway.open("rest", route.operation, headers, route.loss)
-        keep_alive = parser.should_keep_alive() and parser.get_http_version() == "1.1"
-        self.cycle = self._call = call = _Call(ticket, True)
-        try:
-            gateway.access.check(headers)
-            call.exchange = Exchange(ticket, choose_form(route, query, ticket))
-        except Exception as fault:
-            self._refuse(call, fault)
-        call.keep_alive = keep_alive
+        headers = dict(self.headers)
+        call = self._open(_Request(*found, headers), declared_size(headers))
+        call.keep_alive = parser.should_keep_alive() and parser.get_http_version() == "1.1"
 
     def take_body(self, body: bytes) -> None:
         call = self._call
@@ -75,7 +124,7 @@ class CallProtocol(GuardedProtocol):
             super().end_body()
         elif call and call.exchange:
             exchange, call.exchange = call.exchange, None
-            exchange.serve(self._respond)
+            exchange.serve(self._on_reply)
 
     def on_stall(self) -> None:
         if self._call and self._call.exchange:
@@ -96,23 +145,79 @@ class CallProtocol(GuardedProtocol):
         self._call = None
         super().connection_lost(exc)
 
-    def _refuse(self, call: _Call, fault: Exception) -> None:
-        self._respond(error_response(call.ticket.explain(fault), call.ticket.operation))
+    def _open(self, request: _Request, size: int) -> _Call:
+        gateway, (route, query, headers) = self.gateway, request
+        ticket = gateway.open("rest", route.operation, headers, route.loss)
+        self.cycle = self._call = call = _Call(request, ticket)
+        try:
+            gateway.access.check(headers)
+            call.form = choose_form(route, query, ticket)
+            call.exchange = Exchange(ticket, call.form, size)
+        except Exception as fault:
+            self._refuse(call, fault)
+        return call
 
-    def _respond(self, response: Response) -> None:
+    def _remember(self, data: bytes, request: _Request) -> None:
+        size = declared_size(request.headers)
+        head = data[: len(data) - size]
+        before, found, _ = head.lower().partition(b"\r\ncontent-length: %d\r\n" % size)
+        if found and size and head.find(b"\r\n\r\n") == len(head) - 4 and self.cycle.keep_alive:
+            start = len(before) + len(b"\r\ncontent-length: ")
+            self._known = head[:start], head[len(before) + len(found) - 2 :], request
+
+    def _serve_known(self, data: bytes, before: bytes, after: bytes, request: _Request) -> bool:
+        """A caller mostly repeats its head but for the length, and the same bytes need no second parse."""
+        end = data.find(after, len(before), len(before) + 8 + len(after))
+        body = data[end + len(after) :]
+        if not (data.startswith(b"%b%d%b" % (before, len(body), after)) and self.gateway.ready):
+            return False
+        call = self._open(request, len(body))
+        if (exchange := call.exchange) is not None:
+            call.exchange = None
+            exchange.feed(body)
+            exchange.serve(self._on_reply)
+        return True
+
+    def _read_with(self, protocol: asyncio.BaseProtocol) -> None:
+        self.flow.pause_reading()  # the loop chooses its way of reading when it starts to
+        self.transport.set_protocol(protocol)
+        self.flow.resume_reading()
+
+    def end_direct_reads(self) -> None:
+        self._read_with(self)
+        self.reset_parser()  # the old one still waits for the body
+        self.on_message_complete()
+
+    def note_direct_read(self, count: int) -> None:
         call = self._call
-        if call is None or self.transport.is_closing():
+        if call and call.exchange:
+            self.quiet_checks = 0
+            try:
+                call.exchange.advance(count)
+            except Exception as fault:
+                self._refuse(call, fault)
+
+    def _refuse(self, call: _Call, fault: Exception) -> None:
+        self._respond(call, error_response(call.ticket.explain(fault), call.ticket.operation))
+
+    def _on_reply(self, reply: Reply) -> None:
+        if (call := self._call) is not None:
+            self._respond(call, response_of(reply, call.ticket, call.form))
+
+    def _respond(self, call: _Call, response: Response) -> None:
+        transport = self.transport
+        if transport.is_closing():
             return
         call.exchange, call.error = None, response.error
         size = sum(map(len, response.pieces))
         closing = b"" if call.keep_alive else b"connection: close\r\n"
         head = self.head_of(response, size, b"x-request-id: %b\r\n%b" % (call.ticket.id, closing))
         if size > _ONE_WRITE:
-            self.transport.write(head)
+            transport.write(head)
             call.unsent = response.slices()
             self._write_more()
             return
-        self.transport.write(b"".join([head, *response.pieces]))
+        transport.write(b"".join([head, *response.pieces]))
         if self.flow.write_paused:
             call.unsent = iter(())
         else:
@@ -137,3 +242,29 @@ class CallProtocol(GuardedProtocol):
         if not call.keep_alive:
             self.transport.close()
         self.on_response_complete()
+
+
+class _BodyReader(asyncio.BufferedProtocol):
+    """Takes over a connection for the rest of a large body, which the kernel then copies right into place."""
+
+    def __init__(self, protocol: CallProtocol, call: _Call, left: int) -> None:
+        self._protocol, self._call, self._left = protocol, call, left
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        exchange = self._call.exchange  # None once the call is refused
+        return (exchange.space() if exchange else _DISCARDED)[: min(self._left, _ONE_READ)]
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._left -= nbytes
+        self._protocol.note_direct_read(nbytes)
+        if not self._left:
+            self._protocol.end_direct_reads()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._protocol.connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        self._protocol.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._protocol.resume_writing()

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from functools import lru_cache
 from typing import Any
 
 import httptools
@@ -36,17 +37,17 @@ class GuardedProtocol(HttpToolsProtocol):
     """Caps headers, closes stalled connections, and lets a refusal reach a caller who is still sending."""
 
     cycle: Any
-    in_body = False  # between a request's headers and its end
-    quiet_checks = 0  # since the last progress
-    _fed = 0  # bytes that have not led to a complete head or a piece of a body
-    _unsent = 0
-    _close_after_body = False
-    _is_broken = False
-    _running: Any = None  # the cycle being answered; `cycle` is the last one read
 
     def __init__(self, gateway: Gateway, config: uvicorn.Config, state: ServerState) -> None:
         super().__init__(config, state, {}, gateway.loop)
         self.gateway = gateway
+        self.in_body = False  # between a request's headers and its end
+        self.quiet_checks = 0  # since the last progress
+        self._fed = 0  # bytes that have not led to a complete head or a piece of a body
+        self._unsent = 0
+        self._close_after_body = False
+        self.is_broken = False
+        self._running: Any = None  # the cycle being answered; `cycle` is the last one read
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -61,7 +62,7 @@ class GuardedProtocol(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        if self._is_broken:
+        if self.is_broken:
             return
         self._fed += len(data)
         try:
@@ -134,19 +135,17 @@ class GuardedProtocol(HttpToolsProtocol):
         super().resume_writing()
 
     def head_of(self, response: Response, size: int, more: bytes) -> bytes:
-        lines = [b"%b: %b\r\n" % header for header in (*self.server_state.default_headers, *response.headers)]
-        return b"%b%bcontent-length: %d\r\n%b\r\n" % (
-            STATUS_LINE[response.status],
-            b"".join(lines),
-            size,
-            more,
-        )
+        start = _head_start(response.status, response.headers, *self.server_state.default_headers)
+        return b"%bcontent-length: %d\r\n%b\r\n" % (start, size, more)
 
     def on_stall(self) -> None:
         if self._unsent or self.transport.is_closing():
             self.transport.abort()
-        elif self.cycle is None or self.cycle.response_complete or self._is_broken:
+        elif self.cycle is None or self.cycle.response_complete or self.is_broken:
             self.transport.close()  # otherwise a request is being served, under timeouts of its own
+
+    def reset_parser(self) -> None:
+        self.parser = httptools.HttpRequestParser(self)
 
     def _check_later(self) -> None:
         self._timer = self.loop.call_later(
@@ -163,7 +162,7 @@ class GuardedProtocol(HttpToolsProtocol):
 
     def _give_up(self, error: LossdError) -> None:
         """Ends a connection whose bytes can no longer be told apart into requests."""
-        self._is_broken = True
+        self.is_broken = True
         cycle = self.cycle
         if cycle is not None and not cycle.response_complete:
             if not self.in_body:
@@ -186,7 +185,7 @@ class GuardedProtocol(HttpToolsProtocol):
             raise InvalidArgument("this server is not a proxy")
         self.headers = kept
         head = self._head()
-        self.parser = httptools.HttpRequestParser(self)
+        self.reset_parser()
         return head
 
     def _head(self) -> bytes:
@@ -196,6 +195,11 @@ class GuardedProtocol(HttpToolsProtocol):
             self.parser.get_http_version().encode(),
         )
         return b"".join([start, *(b"%b: %b\r\n" % header for header in self.headers), b"\r\n"])
+
+
+@lru_cache(maxsize=64)
+def _head_start(status: int, headers: tuple[tuple[bytes, bytes], ...], *more: tuple[bytes, bytes]) -> bytes:
+    return STATUS_LINE[status] + b"".join(b"%b: %b\r\n" % header for header in (*more, *headers))
 
 
 def _headers_too_large() -> LossdError:

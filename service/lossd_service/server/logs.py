@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("lossd")
 
+UNKNOWN = "unknown"  # stands for a name that is no loss's, since that is the caller's free text
 _FAILURES_PER_SECOND = 10
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
@@ -55,9 +56,10 @@ def summarize(ticket: Ticket) -> dict[str, Any]:
     }
     if ticket.loss is not None:
         summary["calls"] = len(ticket.losses) or 1
-        summary["loss"] = ",".join(
-            sorted({ticket.gateway.label(name) for name in ticket.losses or [ticket.loss]})
-        )
+        names = {
+            name if name in ticket.gateway.losses else UNKNOWN for name in ticket.losses or [ticket.loss]
+        }
+        summary["loss"] = ",".join(sorted(names))
     if ticket.error and ticket.error.field:
         summary["field"] = ticket.error.field[:80]
     if not ticket.error and (failed := Counter(o.code for o in ticket.outcomes if isinstance(o, LossdError))):

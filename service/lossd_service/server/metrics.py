@@ -17,11 +17,13 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.utils import floatToGoString
 
 from lossd.errors import LossdError
-from lossd_service.api.gateway import UNKNOWN, Gateway
+from lossd_service.api.gateway import Gateway
 from lossd_service.api.ticket import Ticket
 from lossd_service.engine import catalogue
+from lossd_service.server.logs import UNKNOWN
 
 _CODES = ("OK", "INTERNAL", *(kind.code for kind in LossdError.__subclasses__() if kind.code != "INTERNAL"))
+_BATCHES = ("batch", "stream")
 _TRANSPORTS = ("rest", "grpc")
 _SECONDS = [round(digit * 10.0**power, 6) for power in range(-4, 3) for digit in (1, 2.5, 5)]
 
@@ -46,8 +48,8 @@ class _Family:
     def write_as(self, worker: int) -> None:
         self._row = self._table[worker].data
 
-    def count(self, labels: tuple[str, ...], amount: int = 1) -> None:
-        self._row[self._series[labels]] += amount
+    def count(self, labels: tuple[str, ...]) -> None:
+        self._row[self._series[labels]] += 1
 
     def observe(self, labels: tuple[str, ...], value: float) -> None:
         row, start = self._row, self._series[labels]
@@ -120,23 +122,17 @@ class Metrics:
     def request(self, ticket: Ticket) -> None:
         if ticket.loss is None:
             return
-        label, transport, names = ticket.gateway.label, ticket.transport, ticket.losses or (ticket.loss,)
-        first = label(names[0])
-        if ticket.error is not None:
-            for name in names:
-                self._calls.count((label(name), transport, ticket.error.code))
-        else:
-            succeeded = 0
-            for name, outcome in zip(ticket.losses, ticket.outcomes, strict=True):
-                if isinstance(outcome, LossdError):
-                    self._calls.count((label(name), transport, outcome.code))
-                elif name == first:
-                    succeeded += 1
-                else:
-                    self._calls.count((label(name), transport, "OK"))
-            self._calls.count((first, transport, "OK"), succeeded)
+        transport, known, error = ticket.transport, ticket.gateway.losses, ticket.error
+        if error is not None and not ticket.losses:
+            loss = ticket.loss if ticket.loss in known else UNKNOWN
+            self._calls.count((loss, transport, error.code))
+        for name, outcome in zip(ticket.losses, ticket.outcomes):  # noqa: B905  (`strict` is slow)
+            failure = error or outcome
+            loss = name if name in known else UNKNOWN
+            self._calls.count((loss, transport, failure.code if isinstance(failure, LossdError) else "OK"))
         if ticket.held:
-            loss = "batch" if ticket.operation in ("batch", "stream") else first
+            if ticket.operation in _BATCHES or not (ticket.losses or error):
+                loss = "batch"
             self._requests.observe((loss, transport), time.monotonic() - ticket.started)
 
     def block(self, path: str, device: str, calls: int, elements: int, waited: float, took: float) -> None:

@@ -8,10 +8,13 @@ import gc
 import multiprocessing
 import os
 import resource
+import shutil
 import signal
+import tempfile
 import time
 from contextlib import suppress
 from multiprocessing.connection import wait
+from pathlib import Path
 from typing import Any
 
 from lossd_service.server import devices, ports
@@ -54,7 +57,9 @@ class Supervisor:
         gpus = 0 if flags.device == "cpu" else devices.count_gpus()
         assigned = devices.assign_devices(flags.device, flags.workers, gpus, cores)
         chosen, self._port_holders = ports.reserve(settings)
-        self._plan = Plan(settings, chosen, assigned, cores, Metrics(len(assigned)), os.pipe())
+        is_mixed = "cpu" in assigned and len(set(assigned)) > 1
+        meeting = Path(tempfile.mkdtemp(prefix="lossd-")) if is_mixed else None
+        self._plan = Plan(settings, chosen, assigned, cores, Metrics(len(assigned)), meeting, os.pipe())
         self._children: list[_Child] = []
         self._stopping = self._hurry = False
 
@@ -71,6 +76,8 @@ class Supervisor:
                     self._look_after(child)
         finally:
             self._stop()
+            if self._plan.meeting:
+                shutil.rmtree(self._plan.meeting, ignore_errors=True)
 
     def _on_signal(self, number: int, _: Any) -> None:
         self._hurry = self._stopping and number == signal.SIGINT

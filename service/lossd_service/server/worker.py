@@ -7,11 +7,11 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 import grpc
 import psutil
@@ -22,8 +22,8 @@ from lossd_service.api.access import Access
 from lossd_service.api.budget import Budget
 from lossd_service.api.gateway import Gateway
 from lossd_service.api.rest import RestApp
-from lossd_service.api.ticket import Ticket, shutting_down
-from lossd_service.engine import Engine
+from lossd_service.api.ticket import shutting_down
+from lossd_service.engine import Engine, Observer
 from lossd_service.server import heap, traces
 from lossd_service.server.http import HttpServer
 from lossd_service.server.logs import RequestLog, log
@@ -33,7 +33,6 @@ from lossd_service.server.settings import Settings, StartError
 from lossd_service.store import Store
 
 _ORPHAN_SECONDS = 2  # to finish calls once the supervisor is gone
-_LARGE = 1 << 20
 _QUIET_SECONDS = 3  # with no large request, before freed memory is given back
 _WORTH_GIVING_BACK = 8 << 20
 
@@ -47,6 +46,7 @@ class Plan:
     devices: list[str]
     threads: int
     metrics: Metrics
+    meeting: Path | None  # a private directory, where workers with no GPU find those with one
     lifeline: tuple[int, int]  # a pipe that only the supervisor keeps open for writing
 
 
@@ -71,12 +71,35 @@ def _end_with_supervisor(lifeline: int) -> None:
     os._exit(1)
 
 
+def create_gateway(
+    settings: Settings,
+    device: str,
+    threads: int,
+    metrics: Metrics,
+    index: int,
+    observer: Observer,
+    tracer: traces.Traces | None,
+    meeting: Path | None = None,
+) -> Gateway:
+    """The store, the engine and the guards of the worker with this index."""
+    limits = settings.limits
+    store = Store(settings.data_dir, limits.max_store_size)
+    try:
+        engine = Engine(
+            device, threads, store, settings.kernel_cache, limits.max_request_size, observer, meeting
+        )
+    except ValueError as error:
+        raise StartError(str(error)) from None
+    budget = Budget(limits.max_pending_size, metrics.pending, index)
+    watchers = filter(None, (metrics.request, RequestLog(settings.flags.access_log), tracer))
+    return Gateway(engine, store, limits, Access(settings.keys, settings.address), budget, watchers)
+
+
 class Worker:
     def __init__(self, plan: Plan, index: int) -> None:
         self._plan, self._index, self._flags = plan, index, plan.settings.flags
         self._stop = asyncio.Event()
         self._drain_delay = self._flags.drain_delay
-        self._last_large = 0.0
         plan.metrics.write_as(index)
         self.block = plan.metrics.block  # with `device_lost`, this makes the worker the engine's observer
 
@@ -88,7 +111,10 @@ class Worker:
     async def serve(self, report: Connection) -> None:
         plan, settings = self._plan, self._plan.settings
         tracer = traces.Traces() if traces.is_configured() else None
-        gateway = self._create_gateway([tracer] if tracer else [])
+        device = plan.devices[self._index]
+        gateway = create_gateway(
+            settings, device, plan.threads, plan.metrics, self._index, self, tracer, plan.meeting
+        )
         devices = [device.replace("auto", "cuda") for device in plan.devices]
         about = {"devices": devices, "workers": len(plan.devices), "grpc_port": plan.ports.grpc}
         rest = HttpServer(gateway, RestApp(gateway, about, partial(plan.metrics.render, gateway)))
@@ -106,24 +132,6 @@ class Worker:
         if tracer:
             tracer.close()
 
-    def _create_gateway(self, watchers: list[Callable[[Ticket], None]]) -> Gateway:
-        plan, settings, limits = self._plan, self._plan.settings, self._plan.settings.limits
-        store = Store(settings.data_dir, limits.max_store_size)
-        try:
-            engine = Engine(
-                device=plan.devices[self._index],
-                threads=plan.threads,
-                store=store,
-                kernel_cache=settings.kernel_cache,
-                max_reply_size=limits.max_request_size,
-                observer=self,
-            )
-        except ValueError as error:
-            raise StartError(str(error)) from None
-        budget = Budget(limits.max_pending_size, plan.metrics.pending, self._index)
-        watchers = [plan.metrics.request, RequestLog(self._flags.access_log), self._note_size, *watchers]
-        return Gateway(engine, store, limits, Access(settings.keys, settings.address), budget, watchers)
-
     async def _start_grpc(self, gateway: Gateway) -> grpc.aio.Server:
         settings = self._plan.settings
         # With no limit on the grace, a retired connection's calls all finish.
@@ -140,10 +148,6 @@ class Worker:
         await server.start()
         return server
 
-    def _note_size(self, ticket: Ticket) -> None:
-        if ticket.held > _LARGE:
-            self._last_large = time.monotonic()
-
     async def _keep_up(self, gateway: Gateway) -> None:
         """Shows the supervisor that the loop turns, and gives memory back once large calls cease."""
         metrics, process = self._plan.metrics, psutil.Process()
@@ -152,7 +156,8 @@ class Worker:
             metrics.heartbeats[self._index] += 1
             resident = process.memory_info().rss
             is_quiet = (
-                time.monotonic() - self._last_large > _QUIET_SECONDS and gateway.budget.held < 16 * _LARGE
+                time.monotonic() - gateway.budget.last_large > _QUIET_SECONDS
+                and gateway.budget.held < _WORTH_GIVING_BACK
             )
             if is_quiet and resident > least + _WORTH_GIVING_BACK:
                 heap.give_back()

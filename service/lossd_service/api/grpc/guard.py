@@ -17,6 +17,7 @@ from lossd.messages import wire
 from lossd_service.api.access import Headers
 from lossd_service.api.form import Form
 from lossd_service.api.gateway import Gateway
+from lossd_service.api.grpc.gathering import Gathering
 from lossd_service.api.grpc.transfers import MESSAGE_COST, Transfers
 from lossd_service.api.ticket import Cancelled, Ticket
 
@@ -33,6 +34,7 @@ class Guard:
     def __init__(self, gateway: Gateway, heap_in_use: Callable[[], int]) -> None:
         self.gateway = gateway
         self.transfers = Transfers(gateway, heap_in_use)
+        self._gathering = Gathering(gateway.loop)
 
     def calls(self, new_form: Callable[[], Form], operation: str) -> grpc.RpcMethodHandler:
         """A handler that admits, reads and answers one message of calls."""
@@ -42,7 +44,8 @@ class Guard:
             size = int(declared) if declared.isdigit() and len(declared) < 19 else 0
             self.gateway.limits.check_request(size, is_json=False)
             ticket.admit(size * MESSAGE_COST * (1 if operation == "loss" else 2))
-            return b"".join(await ticket.answer(new_form(), await self._read_one(context, size)))
+            message = await self._read_one(context, size)
+            return b"".join(await self._gathering.answer(ticket, new_form(), message))
 
         return grpc.stream_unary_rpc_method_handler(self._guarded(serve, operation, loss=""))
 

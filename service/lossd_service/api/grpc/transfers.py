@@ -23,7 +23,7 @@ _SIZE_PER_IDLE_TIMEOUT = 8 << 20  # a large message gets one more --idle-timeout
 
 @dataclass(slots=True, eq=False)
 class _Transfer:
-    alarm: asyncio.Timeout
+    task: asyncio.Task[Any]
     size: int
     due: bool
     first_seen: float | None = None
@@ -32,7 +32,7 @@ class _Transfer:
     def refuse(self, error: LossdError) -> None:
         if self.error is None:
             self.error = error
-            self.alarm.reschedule(0)
+            self.task.cancel()
 
 
 class Transfers:
@@ -53,16 +53,18 @@ class Transfers:
         await self._watched(context.write(message), len(message) or 1, due=True)
 
     async def _watched(self, operation: Awaitable[Any], size: int, due: bool) -> Any:
-        transfer = _Transfer(asyncio.timeout(None), size, due)
+        task = asyncio.current_task()
+        assert task is not None
+        transfer = _Transfer(task, size, due)
         self._transfers[transfer] = None
         if not self._watching:
             self._watching = True
             self._gateway.loop.call_later(_WATCH_EVERY, self._watch)
         try:
-            async with transfer.alarm:
-                return await operation
-        except TimeoutError:
-            assert transfer.error is not None
+            return await operation
+        except asyncio.CancelledError:
+            if transfer.error is None or task.uncancel():
+                raise
             raise transfer.error from None
         finally:
             del self._transfers[transfer]

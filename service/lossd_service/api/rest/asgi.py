@@ -7,8 +7,8 @@ from starlette.types import Receive, Send
 
 from lossd_service.api.form import Form
 from lossd_service.api.limits import Limits
-from lossd_service.api.rest.exchange import Exchange, Response
-from lossd_service.api.ticket import Cancelled, Ticket
+from lossd_service.api.rest.exchange import Exchange, Response, declared_size, response_of
+from lossd_service.api.ticket import Cancelled, Reply, Ticket
 
 
 async def read_chunks(receive: Receive, limits: Limits) -> AsyncIterator[bytes]:
@@ -28,21 +28,21 @@ async def read_chunks(receive: Receive, limits: Limits) -> AsyncIterator[bytes]:
 async def answer_calls(ticket: Ticket, form: Form, receive: Receive) -> Response:
     """Reads the body and serves it. Raises if it is refused, or if the caller leaves."""
     gateway = ticket.gateway
-    exchange = Exchange(ticket, form)
+    exchange = Exchange(ticket, form, declared_size(ticket.headers))
     async for chunk in read_chunks(receive, gateway.limits):
         exchange.feed(chunk)
-    response: asyncio.Future[Response] = gateway.loop.create_future()
-    exchange.serve(response.set_result)
-    if not response.done():
+    reply: asyncio.Future[Reply] = gateway.loop.create_future()
+    exchange.serve(reply.set_result)
+    if not reply.done():
         # A server does not cancel a handler whose caller has left, but it does answer `receive`.
         left = asyncio.ensure_future(receive())
         try:
-            await asyncio.wait((response, left), return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait((reply, left), return_when=asyncio.FIRST_COMPLETED)
         finally:
             left.cancel()
-    if not response.done():
+    if not reply.done():
         raise Cancelled()
-    return response.result()
+    return response_of(reply.result(), ticket, form)
 
 
 async def send_response(response: Response, send: Send) -> None:

@@ -26,6 +26,8 @@ _WORDS = {"Infinity": math.inf, "-Infinity": -math.inf, "NaN": math.nan}
 _NUMBER_TYPES = {int, float, bool, type(None)}
 _LIST_OPTION = "wrt"  # the one list that is no tensor
 _Array, _Object = simdjson.Array, simdjson.Object
+# A parser keeps its memory, up to 17 times the largest body. It raises if another thread is using it.
+_SMALL, _small_parser = 64 << 10, simdjson.Parser()
 
 
 def decode_fields(body: Buffer) -> Fields:
@@ -39,12 +41,11 @@ def decode_batch(body: Buffer) -> list[WireCall | LossdError]:
 
 def _decode(text: bytes, quick: Callable[[Any], tuple[T, int]], thorough: Callable[[Any], T]) -> T:
     try:
-        # A parser that is kept would keep its memory too, up to 17 times the largest body.
-        decoded, lists = quick(simdjson.Parser().parse(text))
+        decoded, lists = quick((_small_parser if len(text) <= _SMALL else simdjson.Parser()).parse(text))
         # Row lengths alone miss a list that stands in a number's place. Counting brackets finds it.
         if lists == len(text) - len(text.replace(b"[", b"")):
             return decoded
-    except (ValueError, TypeError, RuntimeError, LookupError):
+    except (ValueError, TypeError, RuntimeError, LookupError, InvalidArgument):
         pass
     return thorough(_parse(text))
 
@@ -61,7 +62,7 @@ def _quick_fields(document: Any) -> tuple[Fields, int]:
         if type(value) is _Array:
             lists += 1
             if name == _LIST_OPTION:
-                options[name] = value.as_list()
+                options[name] = _names_of(value.as_list())
                 continue
             shape, rows, first = [len(value)], value, value
             while shape[-1] and type(first := first[0]) is _Array:
@@ -128,6 +129,12 @@ def _text(string: str) -> str:
     return string.encode(errors="replace").decode()
 
 
+def _names_of(items: list[Any]) -> list[str]:
+    if not all(isinstance(item, str) for item in items):
+        raise InvalidArgument(f"{_LIST_OPTION} must be a list of input names", _LIST_OPTION)
+    return [_text(item) for item in items]
+
+
 def _thorough_fields(document: Any) -> Fields:
     tensors: dict[str, Any] = {}
     options: dict[str, Any] = {}
@@ -139,9 +146,7 @@ def _thorough_fields(document: Any) -> Fields:
                 message = f'{name[:80]} is an object, but the only one allowed is {{"ref": "sha256:…"}}'
                 raise InvalidArgument(message, name[:80])
             case list() if name == _LIST_OPTION:
-                if not all(isinstance(item, str) for item in value):
-                    raise InvalidArgument(f"{name} must be a list of input names", name)
-                options[name] = [_text(item) for item in value]
+                options[name] = _names_of(value)
             case list():
                 tensors[name] = array_of(value, name[:80])
             case str():

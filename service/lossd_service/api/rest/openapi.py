@@ -97,7 +97,7 @@ def describe_api(app: FastAPI, needs_key: bool) -> dict[str, Any]:
 
     upload = {"type": "object", "additionalProperties": _ref("Tensor"), "minProperties": 1}
     document["paths"]["/v1/tensors"]["post"]["requestBody"] = _body(
-        {"schema": upload}, safetensors.CONTENT_TYPE
+        {"schema": upload, "example": {"target": [3, 5, 1]}}, safetensors.CONTENT_TYPE
     )
     paths = {}
     for loss in losses:
@@ -137,7 +137,7 @@ def _loss_operation(loss: dict[str, Any], kind: str, model: type[BaseModel]) -> 
         "operationId": f"{kind}_{loss['name']}",
         "tags": [loss["family"]],
         "summary": f"{loss['name']}: {what}",
-        "description": f"{loss['summary']}\n\n`{loss['formula']}`",
+        "description": f"{loss['summary']}\n\n`{loss['formula'].replace('`', '')}`",
         "requestBody": _body(call, safetensors.CONTENT_TYPE),
         "responses": _success("Result", safetensors.CONTENT_TYPE),
     }
