@@ -7,9 +7,10 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -67,7 +68,7 @@ def h2load(server: Server, exchange: Exchange, *flags: str) -> Iterator[psutil.P
 def grpc_rate(server: Server, exchange: Exchange, seconds: int, in_flight: int = 64) -> float:
     """Calls a second. h2load keeps no replies, so all are checked by size, and a few meanwhile in full."""
     flags = [f"-c{_CONNECTIONS}", f"-m{in_flight // _CONNECTIONS}", f"-D{seconds}"]
-    with grpc_caller(server, exchange) as call:
+    with caller(server, exchange) as call:
         reply = call()
         with h2load(server, exchange, *flags) as process:
             while process.poll() is None:
@@ -85,9 +86,14 @@ def grpc_rate(server: Server, exchange: Exchange, seconds: int, in_flight: int =
     return answered / seconds * exchange.calls
 
 
+def caller(server: Server, exchange: Exchange) -> AbstractContextManager[Callable[[], Any]]:
+    """A lone caller on one connection. Each call returns the reply's bytes."""
+    return _grpc_caller(server, exchange) if exchange.grpc else _http_caller(server, exchange)
+
+
 @contextmanager
-def http_caller(server: Server, exchange: Exchange) -> Iterator[Callable[[], memoryview]]:
-    """A lone caller. Replies land in one buffer, to keep page faults out of its times."""
+def _http_caller(server: Server, exchange: Exchange) -> Iterator[Callable[[], memoryview]]:
+    """Replies land in one buffer, to keep page faults out of its times."""
     connection = http.client.HTTPConnection("127.0.0.1", server.http_port)
     buffer = memoryview(bytearray(0))
 
@@ -106,7 +112,7 @@ def http_caller(server: Server, exchange: Exchange) -> Iterator[Callable[[], mem
 
 
 @contextmanager
-def grpc_caller(server: Server, exchange: Exchange) -> Iterator[Callable[[], bytes]]:
+def _grpc_caller(server: Server, exchange: Exchange) -> Iterator[Callable[[], bytes]]:
     with wire.channel(server) as channel:
         yield partial(
             channel.unary_unary(exchange.path), exchange.body, metadata=tuple(exchange.headers.items())
@@ -115,5 +121,5 @@ def grpc_caller(server: Server, exchange: Exchange) -> Iterator[Callable[[], byt
 
 def large_latency(server: Server, exchange: Exchange, seconds: int) -> float:
     """A lone caller's median in milliseconds."""
-    with (grpc_caller if exchange.grpc else http_caller)(server, exchange) as call:
+    with caller(server, exchange) as call:
         return 1e3 * median_seconds(call, seconds, exchange.check)

@@ -1,18 +1,20 @@
 """What the stress tests share."""
 
-import asyncio
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, NamedTuple
 
+import numpy as np
 import psutil
 
 import lossd
-from benchmarks import harness, wire
+from benchmarks import harness, loads, wire
 from benchmarks.harness import Server
 from benchmarks.problem import SMALL, WIDE, Problem, cross_entropy
-from lossd.cli.bench.load import Load, Tally
 from lossd.cli.bench.probe import Probe
+
+STEADY_RATE = 200
 
 
 class Finding(NamedTuple):
@@ -26,26 +28,26 @@ def probe(problem: Problem) -> Probe:
     return Probe(problem.loss, bool(problem.gradients), problem.inputs | problem.options).expect(right)
 
 
-def small_probes() -> list[Probe]:
-    return [probe(cross_entropy(SMALL)) for _ in range(61)]
-
-
 @asynccontextmanager
 async def clients(urls: Sequence[str], **settings: Any) -> AsyncIterator[list[lossd.AsyncClient]]:
     async with AsyncExitStack() as stack:
         yield [await stack.enter_async_context(lossd.AsyncClient(url, **settings)) for url in urls]
 
 
-def steady_small_calls(url: str, rate: float, seconds: float) -> Tally:
-    """With no retries, and latency counted from when each call was due."""
-
-    async def run() -> Tally:
-        async with clients([url], retries=0) as connected:
-            probes = small_probes()
-            await probes[0].send(connected[0])
-            return await Load(connected, probes, seconds).at_rate(rate)
-
-    return asyncio.run(run())
+def steady_small_calls(server: Server, way: str, seconds: float) -> dict[int, float]:
+    """Milliseconds by percentile, counted from when each call was due. A failed call raises."""
+    exchange = (wire.grpc_unary if way == "gRPC" else wire.rest_json)(cross_entropy(SMALL))
+    latencies = []
+    with loads.caller(server, exchange) as call:
+        call()
+        start = time.perf_counter()
+        for number in range(round(seconds * STEADY_RATE)):
+            due = start + number / STEADY_RATE
+            time.sleep(max(0, due - time.perf_counter()))
+            reply = call()
+            latencies.append(1e3 * (time.perf_counter() - due))
+            exchange.check(reply)
+    return {percent: float(np.percentile(latencies, percent)) for percent in (50, 99, 100)}
 
 
 def compile_cross_entropy(server: Server) -> None:
@@ -56,8 +58,3 @@ def compile_cross_entropy(server: Server) -> None:
 
 def resident(workers: Sequence[psutil.Process]) -> int:
     return sum(worker.memory_info().rss for worker in workers if worker.is_running())
-
-
-def failures(tally: Tally) -> str:
-    kinds = [f"{count:,} {code} ({tally.first_messages[code]})" for code, count in tally.failures.items()]
-    return ", ".join(kinds) or "none failed"

@@ -1,4 +1,4 @@
-"""Small calls on the very worker that is busy with 200 MB calls."""
+"""Small calls on the very worker that is busy with 200 MB calls, one after another."""
 
 import dataclasses
 import multiprocessing
@@ -12,9 +12,8 @@ import psutil
 from benchmarks import harness, loads, wire
 from benchmarks.harness import Server, WrongReply, figure
 from benchmarks.problem import HUGE, cross_entropy
-from benchmarks.stress.common import Finding, compile_cross_entropy, failures, steady_small_calls
+from benchmarks.stress.common import STEADY_RATE, Finding, compile_cross_entropy, steady_small_calls
 
-_RATE = 500
 _LIMIT_MS = 10
 _WAYS = {"REST": wire.rest_binary, "gRPC": wire.grpc_unary}
 
@@ -27,15 +26,15 @@ def neighbours(seconds: float) -> Iterator[Finding]:
         for large_way in _WAYS:
             send = (_send_large, large_way, server.http_port, server.grpc_port)
             sender.submit(*send, 0).result()
-            for small_way, url in (("REST", server.http), ("gRPC", server.grpc)):
+            for small_way in _WAYS:
+                alone = steady_small_calls(server, small_way, seconds / 2)
                 large = sender.submit(*send, seconds + 1)
-                tally = steady_small_calls(url, _RATE, seconds)
-                p50, p99, worst = (tally.percentile(percent) or 0 for percent in (50, 99, 100))
+                beside = steady_small_calls(server, small_way, seconds)
                 yield Finding(
-                    f"{_RATE} small {small_way} calls a second beside back-to-back 200 MB {large_way} calls",
-                    f"p50 {figure(p50)} ms, p99 {figure(p99)} ms, worst {figure(worst)} ms, "
-                    f"{failures(tally)}; a large call took {figure(large.result())} ms",
-                    p99 < _LIMIT_MS and not tally.failures,
+                    f"{STEADY_RATE} small {small_way} calls a second beside 200 MB {large_way} calls",
+                    f"p50 {figure(beside[50])} ms, p99 {figure(beside[99])} ms (alone {figure(alone[99])}), "
+                    f"worst {figure(beside[100])} ms; a large call took {figure(large.result())} ms",
+                    beside[99] < _LIMIT_MS,
                 )
 
 

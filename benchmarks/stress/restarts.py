@@ -8,8 +8,8 @@ from contextlib import ExitStack
 from benchmarks import harness
 from benchmarks.harness import Server
 from benchmarks.nginx import nginx
-from benchmarks.problem import WIDE, cross_entropy
-from benchmarks.stress.common import Finding, clients, failures, probe, small_probes
+from benchmarks.problem import SMALL, WIDE, cross_entropy
+from benchmarks.stress.common import Finding, clients, probe
 from lossd.cli.bench.load import Load, Tally
 
 _KILLS = 4
@@ -60,7 +60,7 @@ def rolling_restart(seconds: float) -> Iterator[Finding]:
 
 
 async def _load_during(server: Server, disturb: Callable[[], None]) -> Tally:
-    probes = [*small_probes() * 30, probe(cross_entropy(WIDE))]
+    probes = [probe(cross_entropy(SMALL)) for _ in range(61)] * 30 + [probe(cross_entropy(WIDE))]
     async with clients([server.http, server.grpc] * 4) as connected:
         load = Load(connected, probes, seconds=600)
         running = asyncio.create_task(load.by_callers(32))
@@ -70,5 +70,6 @@ async def _load_during(server: Server, disturb: Callable[[], None]) -> Tally:
 
 
 def _summary(tally: Tally) -> str:
-    slowest = tally.percentile(100) or 0
-    return f"{len(tally.latencies):,} right replies, {failures(tally)}, the slowest in {slowest:,.0f} ms"
+    kinds = [f"{count:,} {code} ({tally.first_messages[code]})" for code, count in tally.failures.items()]
+    lost, slowest = ", ".join(kinds) or "none lost", tally.percentile(100) or 0
+    return f"{len(tally.latencies):,} right replies, {lost}, the slowest in {slowest:,.0f} ms"

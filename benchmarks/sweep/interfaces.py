@@ -32,16 +32,9 @@ class Interface(NamedTuple):
 
 
 @contextmanager
-def _http(encode: Callable[..., wire.Exchange], server: Server, *problems: Problem) -> Iterator[Trial]:
+def _raw(encode: Callable[..., wire.Exchange], server: Server, *problems: Problem) -> Iterator[Trial]:
     exchange = encode(*problems)
-    with loads.http_caller(server, exchange) as call:
-        yield call, exchange.check
-
-
-@contextmanager
-def _grpc(encode: Callable[..., wire.Exchange], server: Server, *problems: Problem) -> Iterator[Trial]:
-    exchange = encode(*problems)
-    with loads.grpc_caller(server, exchange) as call:
+    with loads.caller(server, exchange) as call:
         yield call, exchange.check
 
 
@@ -157,14 +150,14 @@ def _as_table(case: Case, loss: dict[str, Any]) -> bool:
 
 
 INTERFACES = {
-    "rest-json": Interface(partial(_http, wire.rest_json), _as_text),
-    "rest-binary": Interface(partial(_http, wire.rest_binary)),
-    "rest-batch": Interface(partial(_http, wire.rest_batch), _as_text, several=True),
-    "grpc-unary": Interface(partial(_grpc, wire.grpc_unary)),
-    "grpc-batch": Interface(partial(_grpc, wire.grpc_batch), several=True),
+    "rest-json": Interface(partial(_raw, wire.rest_json), _as_text),
+    "rest-binary": Interface(partial(_raw, wire.rest_binary)),
+    "rest-batch": Interface(partial(_raw, wire.rest_batch), _as_text, several=True),
+    "grpc-unary": Interface(partial(_raw, wire.grpc_unary)),
+    "grpc-batch": Interface(partial(_raw, wire.grpc_batch), several=True),
     "grpc-stream": Interface(_stream, several=True),
-    "v2-http": Interface(partial(_http, wire.oip_binary)),
-    "v2-grpc": Interface(partial(_grpc, wire.oip_grpc)),
+    "v2-http": Interface(partial(_raw, wire.oip_binary)),
+    "v2-grpc": Interface(partial(_raw, wire.oip_grpc)),
     "client-http": Interface(partial(_client, "http")),
     "client-grpc": Interface(partial(_client, "grpc")),
     "async-http": Interface(partial(_async_client, "http"), several=True),
