@@ -180,7 +180,11 @@ def main() -> None:
 
     def ratio(row: Row) -> str:
         low, high = sorted((row.lossd, row.other))
-        return f"{figure(high / low)}× {'less' if row.lossd < row.other else 'more'}" if low else ""
+        return (
+            f"{figure(high / low)}× {'less' if row.lossd < row.other else 'more'}"
+            if low and row.target != "flat"
+            else ""
+        )
 
     table = [(r.case, figure(r.lossd), f"{figure(r.other)} ({r.against})", ratio(r), r.target) for r in rows]
     print(harness.markdown_table(["case", "lossd", "beside", "ratio", "target"], table))

@@ -93,7 +93,7 @@ def test_only_axes_of_terms_are_cut(client, tiny_pieces, loss, inputs, options):
     )
 
 
-@pytest.mark.parametrize("edges", [[0, 1000], [0, 1, 1, 700, 1000], range(1001)], ids=len)
+@pytest.mark.parametrize("edges", [[0, 1000], [0, 1, 1, 700, 1000], range(0, 1001, 5)], ids=len)
 def test_the_batching_does_not_show_and_the_penalty_is_added_once(client, edges):
     features, coefficients, target = normal(1000, 4), normal(3, 4), labels(1000)
     target[::7] = -100

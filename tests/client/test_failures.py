@@ -226,3 +226,10 @@ def test_a_reply_from_something_else_is_a_typed_error(scripted, reply, error):
     scripted.replies = [reply]
     with pytest.raises(error, match=r"127\.0\.0\.1"):
         scripted.client.loss("mae", **ONE)
+
+
+def test_evaluate_sends_one_piece_at_a_time_to_a_server_with_room_for_one(start_server):
+    server = start_server("--max-pending-size", "7MB")
+    with lossd.Client(server.http, retries=1) as client:
+        result = client.evaluate("mae", [LARGE] * 6)
+    assert (result.value, result.count) == (2, 6_000_000)

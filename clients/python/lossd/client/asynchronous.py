@@ -62,7 +62,7 @@ class AsyncClient(BaseClient):
     ) -> Result:
         """The exact loss over all batches, each a dict of inputs. `fields` hold for every batch."""
         description = await self._on_thread(self._session.describe, loss)
-        with closing(Evaluation(self._session, loss, description, fields)) as evaluation:
+        with closing(Evaluation(self._session, description, fields)) as evaluation:
             if isinstance(batches, AsyncIterable):
                 async for batch in batches:
                     await _complete(evaluation.feed(batch))

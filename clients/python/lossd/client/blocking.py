@@ -49,7 +49,7 @@ class Client(BaseClient):
 
     def evaluate(self, loss: str, batches: Iterable[Mapping[str, Any]], **fields: Any) -> Result:
         """The exact loss over all batches, each a dict of inputs. `fields` hold for every batch."""
-        with closing(Evaluation(self._session, loss, self._session.describe(loss), fields)) as evaluation:
+        with closing(Evaluation(self._session, self._session.describe(loss), fields)) as evaluation:
             for batch in [batches] if isinstance(batches, Mapping) else batches:
                 _complete(evaluation.feed(batch))
             return _complete(evaluation.finish())

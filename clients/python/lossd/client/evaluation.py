@@ -15,7 +15,7 @@ from lossd.client.loans import Loans
 from lossd.client.request import Fields, Outcome, Request
 from lossd.client.session import Session, Steps
 from lossd.client.tally import Tally
-from lossd.errors import InvalidArgument, LossdError, ResourceExhausted
+from lossd.errors import InvalidArgument, LossdError, ResourceExhausted, Unavailable
 from lossd.result import Result
 
 _PIECE_SIZE = 4 << 20
@@ -31,31 +31,26 @@ class _Sent(NamedTuple):
     loans: Loans | None
     share: int  # of the window
     future: Future[list[Outcome]]
+    is_alone: bool = False
 
 
 class Evaluation:
     """Feed it batches, then finish it. Each piece's result is added once, however often it was sent."""
 
-    def __init__(
-        self, session: Session, loss: str, description: Mapping[str, Any], fields: Mapping[str, Any]
-    ):
-        self._session, self._loss = session, loss
-        self._option_names = {option["name"] for option in description["options"]}
-        fields = {
-            n: v.tolist() if n in self._option_names and hasattr(v, "tolist") and n != "dtype" else v
-            for n, v in fields.items()
-        }
+    def __init__(self, session: Session, description: Mapping[str, Any], fields: Mapping[str, Any]) -> None:
+        self._session, self._loss = session, description["name"]
+        defaults = {option["name"]: option["default"] for option in description["options"]}
+        self._option_names = defaults.keys()
         self._common = Fields(fields)
         self._options = dict(self._common.options)
-        with_defaults = {
-            option["name"]: option["default"] for option in description["options"]
-        } | self._options
-        self._cutter = Cutter(description, with_defaults)
-        self._tally = Tally(description["root"], with_defaults)
+        for name in defaults.keys() & self._common.tensors.keys():  # such as scale=np.float32(2)
+            self._options[name] = str(np.asarray(self._common.tensors.pop(name)).tolist())
+        self._cutter = Cutter(description, defaults | self._options)
+        self._tally = Tally(description["root"], defaults | self._options)
         self._common_loans: Loans | None = None
         self._devices = dict(self._common.devices)
         self._in_flight: deque[_Sent] = deque()
-        self._taken = 0
+        self._window, self._taken = _WINDOW, 0
         self._piece_size = _PIECE_SIZE
         self._batches = 0
 
@@ -65,15 +60,12 @@ class Evaluation:
             tensors = self._read(batch)
         loans = yield from self._store_shared(tensors)
         for piece in self._cutter.cut(Piece(tensors), self._piece_size):
-            while self._taken >= _WINDOW:
+            while self._in_flight and (self._taken >= self._window or self._in_flight[0].future.done()):
                 yield from self._settle_oldest()
-            # The caller may fill the same buffers again for the next batch.
-            own = {
-                n: np.array(t, order="C")
-                for n, t in piece.tensors.items()
-                if self._is_sent_inline(n, t, loans)
-            }
-            self._in_flight.append(self._send(number, Piece(piece.tensors | own, piece.origin), loans))
+            for name, tensor in piece.tensors.items():  # the caller may fill the same buffers again
+                if isinstance(tensor, np.ndarray) and not (loans and name in loans.refs):
+                    piece.tensors[name] = tensor.copy()
+            self._in_flight.append(self._send(number, piece, loans))
 
     def finish(self) -> Steps[Result]:
         while self._in_flight:
@@ -121,10 +113,6 @@ class Evaluation:
             self._common_loans = yield self._session.spawn(Loans, self._session, large)
         return self._common_loans
 
-    @staticmethod
-    def _is_sent_inline(name: str, tensor: Any, loans: Loans | None) -> bool:
-        return isinstance(tensor, np.ndarray) and not (loans and name in loans.refs)
-
     def _send(self, batch: int, piece: Piece, loans: Loans | None) -> _Sent:
         fields = piece.tensors | self._options
         if loans is None:
@@ -151,18 +139,32 @@ class Evaluation:
         if isinstance(outcome, Result):
             with _blaming(sent.batch):
                 self._tally.add(outcome, is_whole_rows=len(sent.piece.origin) <= 1)
-            return
-        if isinstance(outcome, ResourceExhausted):  # this server's limits are lower than our pieces
-            self._piece_size = min(self._piece_size, self._cutter.size(sent.piece.tensors) // 2)
-            smaller = list(self._cutter.cut(sent.piece, self._piece_size))
-            if len(smaller) > 1:
-                self._in_flight.extendleft(self._send(sent.batch, p, sent.loans) for p in reversed(smaller))
-                return
-            shapes = ", ".join(
-                f"{n} {getattr(t, 'shape', '(stored)')}" for n, t in sent.piece.tensors.items()
-            )
-            outcome = ResourceExhausted(f"{self._loss} of {shapes} cannot be cut, and {outcome.message}")
-        raise self._locate(outcome, sent)
+        elif isinstance(outcome, ResourceExhausted):
+            self._send_smaller(sent, outcome)
+        elif isinstance(outcome, Unavailable) and self._session.retries and not sent.is_alone:
+            yield from self._send_alone(sent)
+        else:
+            raise self._locate(outcome, sent)
+
+    def _send_smaller(self, sent: _Sent, refusal: ResourceExhausted) -> None:
+        """This server's limits are lower than our pieces."""
+        self._piece_size = min(self._piece_size, self._cutter.size(sent.piece.tensors) // 2)
+        smaller = list(self._cutter.cut(sent.piece, self._piece_size))
+        if len(smaller) == 1:
+            shapes = [
+                f"{name} {np.shape(tensor) or ''}".strip() for name, tensor in sent.piece.tensors.items()
+            ]
+            message = f"{self._loss} of {', '.join(shapes)} cannot be cut, and {refusal.message}"
+            raise self._locate(ResourceExhausted(message), sent)
+        self._in_flight.extendleft(self._send(sent.batch, piece, sent.loans) for piece in reversed(smaller))
+
+    def _send_alone(self, sent: _Sent) -> Steps[None]:
+        """Our own slow pieces may be what keeps the server full for longer than the retries last."""
+        self._window //= 2
+        for other in self._in_flight:
+            yield other.future
+        self._in_flight.appendleft(self._send(sent.batch, sent.piece, sent.loans)._replace(is_alone=True))
+        yield from self._settle_oldest()
 
     def _locate(self, error: LossdError, sent: _Sent) -> LossdError:
         """The error with its batch and row, and with its index counted in the batch, not in the piece."""
