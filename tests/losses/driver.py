@@ -17,9 +17,7 @@ class Driver:
         self._loop = asyncio.new_event_loop()
         self.engine = self._loop.run_until_complete(make())
         for place in filter(None, (self.engine.cpu, self.engine.gpu)):
-            place.block_elements = place.resident_elements = (
-                1 << 13
-            )  # so that a large call has several blocks
+            place.block_elements = place.resident_elements = 1 << 13  # several blocks a large call
 
     def together(self, calls):
         """The outcome of each (loss, gradient, fields), submitted in one turn of the loop."""

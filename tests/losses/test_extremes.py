@@ -73,7 +73,7 @@ def grid(*values):
 
 
 SCORES = [-1e30, -1e4, -60, -20, -1e-9, 0.25, 20, 60, 1e4, 1e30]
-RESIDUALS = grid([-1e18, -1000, -30, -1e-4, 1e-15, 0.75, 19, 1e18], [0]) + [(1e6 + 0.125, 1e6)]
+RESIDUALS = [*grid([-1e18, -1000, -30, -1e-4, 1e-15, 0.75, 19, 1e18], [0]), (1e6 + 0.125, 1e6)]
 AMOUNTS = [
     (1e6 + 1, 1e6),
     (1e6, 1e6 + 3e3),
@@ -97,38 +97,140 @@ ANGLES += [([1, 0, 0], [1, 1e-6, 0])]
 # A loss, its options, its inputs' names, its formula, and the points at which they are compared.
 TABLE = [
     ("mse", {}, "prediction target", lambda p, t: (p - t) ** 2, RESIDUALS),
-    ("huber", {}, "prediction target", lambda p, t: (p - t) ** 2 / 2 if abs(p - t) < 1 else abs(p - t) - 0.5, [*RESIDUALS, (1e38, 0)]),
+    (
+        "huber",
+        {},
+        "prediction target",
+        lambda p, t: (p - t) ** 2 / 2 if abs(p - t) < 1 else abs(p - t) - 0.5,
+        [*RESIDUALS, (1e38, 0)],
+    ),
     ("smooth_l1", {"beta": 0}, "prediction target", lambda p, t: abs(p - t), RESIDUALS),
     ("log_cosh", {}, "prediction target", lambda p, t: mp.log(mp.cosh(p - t)), RESIDUALS),
     ("mape", {}, "prediction target", lambda p, t: abs((p - t) / t), [*AMOUNTS, (1, -1e-30)]),
-    ("msle", {}, "prediction target", lambda p, t: mp.log((1 + p) / (1 + t)) ** 2, [*AMOUNTS, (-0.9999999, 1e38)]),
+    (
+        "msle",
+        {},
+        "prediction target",
+        lambda p, t: mp.log((1 + p) / (1 + t)) ** 2,
+        [*AMOUNTS, (-0.9999999, 1e38)],
+    ),
     ("poisson", {}, "prediction target", deviance(1), [*AMOUNTS, (1e-30, 0), (1e30, 1e-30), (1e-10, 1e10)]),
     ("poisson", {}, "log_prediction target", of_log(deviance(1)), [*LOGS, (-1e4, 3), (-60, 0), (80, 1)]),
     ("gamma", {}, "prediction target", deviance(2), [*AMOUNTS, (1e15, 1e-30)]),
     ("gamma", {}, "log_prediction target", of_log(deviance(2)), [*LOGS, (1e4, 3), (1e-9, 1), (-80, 1)]),
-    *[("tweedie", {"power": k}, "prediction target", deviance(k), AMOUNTS + [(2, 0)] * (k < 2) + [(2, -3)] * (k < 0)) for k in POWERS],
-    *[("tweedie", {"power": k}, "log_prediction target", of_log(deviance(k)), LOGS + [(-1e4, 0)] * (k < 1.9)) for k in POWERS],
-    ("gaussian_nll", {}, "prediction variance target", lambda p, v, t: (mp.log(2 * mp.pi * v) + (p - t) ** 2 / v) / 2, [(1e25, 1e30, 0), (1e-12, 1e-15, 0)]),
+    *[
+        (
+            "tweedie",
+            {"power": k},
+            "prediction target",
+            deviance(k),
+            AMOUNTS + [(2, 0)] * (k < 2) + [(2, -3)] * (k < 0),
+        )
+        for k in POWERS
+    ],
+    *[
+        (
+            "tweedie",
+            {"power": k},
+            "log_prediction target",
+            of_log(deviance(k)),
+            LOGS + [(-1e4, 0)] * (k < 1.9),
+        )
+        for k in POWERS
+    ],
+    (
+        "gaussian_nll",
+        {},
+        "prediction variance target",
+        lambda p, v, t: (mp.log(2 * mp.pi * v) + (p - t) ** 2 / v) / 2,
+        [(1e25, 1e30, 0), (1e-12, 1e-15, 0)],
+    ),
     ("logistic", {}, "logits target", lambda z, y: bce(y * z, 1), grid(SCORES, [1, -1])),
     ("binary_cross_entropy", {}, "logits target", bce, grid(SCORES, [0, 0.25, 1])),
-    ("binary_cross_entropy", {}, "probabilities target", lambda q, t: bce(mp.log(q / (1 - q)), t), grid([1e-15, 1 - 2**-24], [0, 1])),
+    (
+        "binary_cross_entropy",
+        {},
+        "probabilities target",
+        lambda q, t: bce(mp.log(q / (1 - q)), t),
+        grid([1e-15, 1 - 2**-24], [0, 1]),
+    ),
     *[("focal", {"gamma": it}, "logits target", focal(it), grid(SCORES, [0, 0.25, 1])) for it in (0, 0.5, 2)],
-    ("dpo", {"beta": 0.5}, "chosen rejected reference_chosen reference_rejected", lambda c, r, rc, rr: bce((c - rc - r + rr) / 2, 1), grid([-1, -120, -1e4], [-1, -120], [-3], [-2])),
+    (
+        "dpo",
+        {"beta": 0.5},
+        "chosen rejected reference_chosen reference_rejected",
+        lambda c, r, rc, rr: bce((c - rc - r + rr) / 2, 1),
+        grid([-1, -120, -1e4], [-1, -120], [-3], [-2]),
+    ),
     # Beside its maximum, the last row, entropy's gradient is exact only in absolute terms.
     ("entropy", {}, "logits", lambda z: -kl(softmax(z), [1] * 3), grid(ROWS[:-1])),
     ("cross_entropy", {}, "logits target", lambda z, t: -mp.log(softmax(z)[int(t)]), grid(ROWS, [0, 2])),
     ("cross_entropy", {}, "logits target", lambda z, t: kl(t, softmax(z)), grid(ROWS, [[1, 0, 0]])),
-    ("kl_divergence", {}, "logits target", lambda z, t: kl(t, softmax(z)), grid(ROWS, [[1, 0, 0], [0.75, 0, 0.25]])),
-    ("js_divergence", {}, "logits target", lambda z, t: js(softmax(z), t), grid(ROWS, [[0, 0, 1], [0.125, 0.75, 0.125]])),
-    ("js_divergence", {}, "probabilities target", js, [([0.5, 0.5], [0.53125, 0.46875]), ([1e-30, 1], [0.5, 0.5])]),
-    ("multiclass_focal", {"gamma": 0.5}, "logits target", lambda z, t: -mp.log(q := softmax(z)[int(t)]) * (1 - q) ** 0.5, grid(ROWS, [0, 2])),
-    ("distillation", {"temperature": 3}, "logits teacher_logits", lambda z, t: 9 * kl(*(softmax([it / 3 for it in row]) for row in (t, z))), grid(ROWS, [[70, -INF, 3], [1e8, -INF, 1e8]])),
-    ("dice", {}, "logits target", lambda z, t: dice([sigmoid(it) for it in z], t), grid([[30, -30, -40], [-60, 1e4, 20]], [[1, 0, 0]])),
-    ("dice", {}, "logits target", lambda z, t: sum(dice([q], [at == t]) for at, q in enumerate(softmax(z))) / 3, grid(ROWS, [0, 2])),
+    (
+        "kl_divergence",
+        {},
+        "logits target",
+        lambda z, t: kl(t, softmax(z)),
+        grid(ROWS, [[1, 0, 0], [0.75, 0, 0.25]]),
+    ),
+    (
+        "js_divergence",
+        {},
+        "logits target",
+        lambda z, t: js(softmax(z), t),
+        grid(ROWS, [[0, 0, 1], [0.125, 0.75, 0.125]]),
+    ),
+    (
+        "js_divergence",
+        {},
+        "probabilities target",
+        js,
+        [([0.5, 0.5], [0.53125, 0.46875]), ([1e-30, 1], [0.5, 0.5])],
+    ),
+    (
+        "multiclass_focal",
+        {"gamma": 0.5},
+        "logits target",
+        lambda z, t: -mp.log(q := softmax(z)[int(t)]) * (1 - q) ** 0.5,
+        grid(ROWS, [0, 2]),
+    ),
+    (
+        "distillation",
+        {"temperature": 3},
+        "logits teacher_logits",
+        lambda z, t: 9 * kl(*(softmax([it / 3 for it in row]) for row in (t, z))),
+        grid(ROWS, [[70, -INF, 3], [1e8, -INF, 1e8]]),
+    ),
+    (
+        "dice",
+        {},
+        "logits target",
+        lambda z, t: dice([sigmoid(it) for it in z], t),
+        grid([[30, -30, -40], [-60, 1e4, 20]], [[1, 0, 0]]),
+    ),
+    (
+        "dice",
+        {},
+        "logits target",
+        lambda z, t: sum(dice([q], [at == t]) for at, q in enumerate(softmax(z))) / 3,
+        grid(ROWS, [0, 2]),
+    ),
     ("cosine", {}, "prediction target", lambda p, t: 1 - dot(p, t) / mp.norm(p) / mp.norm(t), ANGLES),
-    ("triplet", {}, "anchor positive negative", lambda a, p, n: max(0, 1 + distance(a, p) - distance(a, n)), [([0, 0], [3 * k, 4 * k], [k, 0]) for k in (1e-30, 1e30)]),
-    ("contrastive", {}, "left right target", lambda a, b, _: max(0, 1 - distance(a, b)) ** 2 / 2, [([3 * k, 4 * k], [0, 0], 0) for k in (1e-30, 1e30)]),
-]  # fmt: skip
+    (
+        "triplet",
+        {},
+        "anchor positive negative",
+        lambda a, p, n: max(0, 1 + distance(a, p) - distance(a, n)),
+        [([0, 0], [3 * k, 4 * k], [k, 0]) for k in (1e-30, 1e30)],
+    ),
+    (
+        "contrastive",
+        {},
+        "left right target",
+        lambda a, b, _: max(0, 1 - distance(a, b)) ** 2 / 2,
+        [([3 * k, 4 * k], [0, 0], 0) for k in (1e-30, 1e30)],
+    ),
+]
 
 
 def exact(formula, point, at):

@@ -8,7 +8,6 @@ _NAMES = {
     "`mse`": "mean_squared_error squared_error squared l2 regression regression_l2 reg:squarederror",
     "`rmse`": "root_mean_squared_error l2_root",
     "`mae`": "l1 mean_absolute_error absolute_error regression_l1 reg:absoluteerror",
-    "`log_cosh`": "logcosh",
     "`quantile`": "pinball mean_pinball reg:quantileerror",
     "`mape`": "mean_absolute_percentage_error",
     "`msle`": "mean_squared_log_error mean_squared_logarithmic_error squared_log_error reg:squaredlogerror",
@@ -31,7 +30,7 @@ _NAMES = {
     "`js_divergence`": "jensenshannon jsd",
     "`zero_one`": "error merror binary_error multi_error",
     "1 − `zero_one`": "accuracy",
-    "`hinge`": "binary:hinge",
+    "`hinge`, or over classes `multiclass_hinge`": "hinge binary:hinge",
     "`hinge` with `squared`": "squared_hinge",
     "`hinge` with a `margin` of 0": "perceptron",
     "`multiclass_hinge` with the `variant` weston_watkins": "multi_margin",
@@ -77,7 +76,7 @@ FIELD_ALIASES = {
 def plain(name: str) -> str:
     """What is left of a loss's name however a library spells it."""
     letters = re.sub(r"[^a-z0-9]", "", name.rpartition(".")[2].lower().removeprefix("neg_"))
-    return re.sub(r"(?<=.)(loss|score)?(layer)?$", "", letters, count=1)
+    return re.sub(r"(?<=.)(score)?(loss)?(layer)?$", "", letters, count=1)
 
 
 LOSS_ALIASES = {plain(name): ours for ours, names in _NAMES.items() for name in names.split()}

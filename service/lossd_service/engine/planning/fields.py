@@ -45,7 +45,7 @@ def listed(names: Iterable[str], last: str = "and") -> str:
 def find_loss(name: str) -> Loss:
     if found := LOSSES.get(name):
         return found
-    aliases = LOSS_ALIASES | {plain(ours): f"`{ours}`" for ours in LOSSES}
+    aliases = {plain(ours): f"`{ours}`" for ours in LOSSES} | LOSS_ALIASES
     if alias := aliases.get(plain(name[:100])):
         advice = f"here it is {alias}"
     elif near := difflib.get_close_matches(name[:100].lower(), LOSSES, cutoff=0.5):
