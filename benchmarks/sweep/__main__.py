@@ -9,7 +9,7 @@ import random
 import statistics
 import time
 from collections import defaultdict
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,13 +50,12 @@ def main() -> int:
             raise SystemExit(f"no such loss: {', '.join(unknown)}")
         choices = {name: getattr(args, name) or [*catalogue, *[MIXED] * 4] for name in Case._fields}
         empty_call, end = _empty_call(server), time.monotonic() + args.seconds
-        for case in cases.sample(choices):
+        for case in cases.sample(choices, partial(_losses, catalogue)):
             if time.monotonic() > end:
                 break
             try:
-                if problems := _problems(case, catalogue, reference):
-                    timings.append(_time(case, problems, server, empty_call))
-                    progress(f"{' '.join(case)}: {figure(timings[-1].distance)}×")
+                timings.append(_time(case, _problems(case, catalogue, reference), server, empty_call))
+                progress(f"{' '.join(case)}: {figure(timings[-1].distance)}×")
             except Exception as error:
                 faults.append(f"FAILED {' '.join(case)}: {error!r}"[:400])
                 progress(faults[-1])
@@ -70,14 +69,19 @@ def main() -> int:
     return 1 if faults or not timings else 0
 
 
-def _problems(case: Case, catalogue: Catalogue, reference: lossd.Client) -> list[Problem]:
-    """The calls that are sent at once, or none if there is no such case."""
+def _losses(catalogue: Catalogue, case: Case) -> list[dict[str, Any]]:
+    """Those that the case may call: none if there is no such case."""
     interface = INTERFACES[case.interface]
     if case.loss == MIXED and not interface.several:
         return []
     losses = list(catalogue.values()) if case.loss == MIXED else [catalogue[case.loss]]
-    losses = [loss for loss in losses if cases.exists(case, loss) and interface.fits(case, loss)]
-    chosen = random.choices(losses, k=_CALLS_AT_ONCE[case.size] if interface.several else 1) if losses else []
+    return [loss for loss in losses if cases.exists(case, loss) and interface.fits(case, loss)]
+
+
+def _problems(case: Case, catalogue: Catalogue, reference: lossd.Client) -> list[Problem]:
+    """The calls that are sent at once."""
+    calls = _CALLS_AT_ONCE[case.size] if INTERFACES[case.interface].several else 1
+    chosen = random.choices(_losses(catalogue, case), k=calls)
     return [
         solved_by(reference, loss["name"], cases.draw(case, loss), case.want == "gradient") for loss in chosen
     ]

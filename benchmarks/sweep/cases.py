@@ -2,7 +2,8 @@
 
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ DIMENSIONS = {
     "extra": ["plain", "weights", "ignored"],
     "want": ["gradient", "value"],
 }
+_DEALS = 20_000  # with no new case among so many, an interface has none left
 _MOST_PAIRED = 2048  # rows or classes, where the work or an input grows with their square
 
 
@@ -42,21 +44,24 @@ class Case(NamedTuple):
         return (elements // columns) | (self.layout == "odd"), columns
 
 
-def sample(choices: dict[str, Sequence[str]]) -> Iterator[Case]:
-    """Each dimension deals its values from its own shuffled deck. Ends when no new case turns up."""
+def sample(choices: dict[str, Sequence[str]], possible: Callable[[Case], object]) -> Iterator[Case]:
+    """The interfaces take turns, and the other dimensions deal from shuffled decks, until no case is left."""
 
     def deck(values: Sequence[str]) -> Iterator[str]:
         while True:
             yield from random.sample(values, len(values))
 
-    decks = {name: deck(values) for name, values in choices.items()}
-    seen, repeats = set(), 0
-    while repeats < 10_000:
-        case = Case(**{name: next(values) for name, values in decks.items()})
-        repeats = repeats + 1 if case in seen else 0
-        if not repeats:
-            seen.add(case)
-            yield case
+    decks = {name: deck(values) for name, values in choices.items() if name != "interface"}
+    interfaces, seen = deque(choices["interface"]), set()
+    while interfaces:
+        interface = interfaces.popleft()
+        for _ in range(_DEALS):
+            case = Case(interface=interface, **{name: next(values) for name, values in decks.items()})
+            if case not in seen and possible(case):
+                seen.add(case)
+                interfaces.append(interface)
+                yield case
+                break
 
 
 def exists(case: Case, loss: dict[str, Any]) -> bool:

@@ -135,7 +135,12 @@ def _command(server: Server, problem: Problem) -> Iterator[Trial]:
 
 
 def _as_text(case: Case, loss: dict[str, Any]) -> bool:
-    return case.size != "huge" and case.dtype in ("float32", "float64")
+    too_long = case.size == "huge" or ("matrix" in loss["example"] and case.shape[1] > 32)
+    return not too_long and case.dtype in ("float32", "float64")
+
+
+def _as_many_texts(case: Case, loss: dict[str, Any]) -> bool:
+    return case.size == "tiny" and _as_text(case, loss)
 
 
 def _in_batches(case: Case, loss: dict[str, Any]) -> bool:
@@ -152,7 +157,7 @@ def _as_table(case: Case, loss: dict[str, Any]) -> bool:
 INTERFACES = {
     "rest-json": Interface(partial(_raw, wire.rest_json), _as_text),
     "rest-binary": Interface(partial(_raw, wire.rest_binary)),
-    "rest-batch": Interface(partial(_raw, wire.rest_batch), _as_text, several=True),
+    "rest-batch": Interface(partial(_raw, wire.rest_batch), _as_many_texts, several=True),
     "grpc-unary": Interface(partial(_raw, wire.grpc_unary)),
     "grpc-batch": Interface(partial(_raw, wire.grpc_batch), several=True),
     "grpc-stream": Interface(_stream, several=True),
