@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import grpc
 import numpy as np
+import pytest
 import safetensors.numpy
 from prometheus_client.parser import text_string_to_metric_families
 from servers import PATIENCE
@@ -17,6 +18,9 @@ from lossd.v1 import lossd_pb2 as pb
 from lossd.v1.lossd_pb2_grpc import LossServiceStub
 
 BINARY = {"Content-Type": "application/x-safetensors"}
+V1 = "/v1"
+V1_OVER_ASGI = "/v%31"  # a path with an escape is left to the ASGI app
+BOTH_PATHS = pytest.mark.parametrize("v1", [V1, V1_OVER_ASGI], ids=["protocol", "asgi"])
 SMALL_CALL = {"prediction": [1, 2, 3], "target": [3, 5, 1]}
 SMALL_VALUE = 17 / 3
 

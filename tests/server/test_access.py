@@ -39,6 +39,10 @@ def test_each_key_works_and_is_never_logged(locked, key):
         == 17
     )
     assert b"secret" not in raw.get(locked, "/v1/info", {"Authorization": f"Bearer {key}"}).body
+    raw.get(
+        locked, "/v1/info", {"Authorization": f"Bearer {key}x", "X-Request-Id": f"last-{KEYS.index(key)}"}
+    )
+    raw.eventually(lambda: f"last-{KEYS.index(key)}" in locked.log())
     assert "secret" not in locked.log()
 
 

@@ -17,7 +17,6 @@ from lossd_service.api.budget import Budget
 
 MIB = 1 << 20
 BINARY = "Content-Type: application/x-safetensors"
-BOTH_PATHS = pytest.mark.parametrize("extra", [{}, {"Expect": "100-continue"}], ids=["protocol", "asgi"])
 
 
 @pytest.fixture(scope="module")
@@ -48,10 +47,10 @@ def assert_exhausted(error, mentions):
     assert mentions in error["message"]
 
 
-@BOTH_PATHS
+@raw.BOTH_PATHS
 @pytest.mark.parametrize("connection", ["keep-alive", "close"])
-def test_a_caller_who_sends_it_all_first_still_gets_the_refusal(tight, connection, extra):
-    reply = raw.post_binary(tight, "/v1/loss/mse", zeros(40 * MIB), {"Connection": connection, **extra})
+def test_a_caller_who_sends_it_all_first_still_gets_the_refusal(tight, connection, v1):
+    reply = raw.post_binary(tight, f"{v1}/loss/mse", zeros(40 * MIB), {"Connection": connection})
     assert reply.status == 413
     assert_exhausted(reply.error, "--max-request-size")
 
@@ -157,9 +156,9 @@ def test_the_budget_is_shared_and_keeps_room_for_small_requests():
     assert shares == [100 * MIB, 60 * MIB]
 
 
-@BOTH_PATHS
-def test_the_timeout_stops_the_work(impatient, extra):
-    reply = raw.post_binary(impatient, "/v1/loss/cross_entropy", raw.endless_call(), extra)
+@raw.BOTH_PATHS
+def test_the_timeout_stops_the_work(impatient, v1):
+    reply = raw.post_binary(impatient, f"{v1}/loss/cross_entropy", raw.endless_call())
     assert (reply.status, reply.error["code"]) == (504, "DEADLINE_EXCEEDED")
     assert "--timeout" in reply.error["message"]
     eventually(lambda: pending(impatient) == 0)
@@ -210,7 +209,7 @@ def test_stalled_connections_are_closed_while_others_are_served(impatient):
         head("/v1/loss/mse", 100) + b"{",
         head("/v1/gradient/mse", 2 * MIB, BINARY) + bytes(MIB),
         head("/v1/tensors", 100, BINARY) + b"1",
-        head("/v1/loss/mse", 100, "Expect: 100-continue"),
+        head(f"{raw.V1_OVER_ASGI}/loss/mse", 100),
         b"GET /healthz HTTP/1.1\r\n\r\n",
     ]
     with ExitStack() as stack:
@@ -225,10 +224,10 @@ def test_stalled_connections_are_closed_while_others_are_served(impatient):
     assert pending(impatient) == 0
 
 
-@pytest.mark.parametrize("path", ["/v1/gradient/mse", "/v1/gradient/%6dse"], ids=["protocol", "asgi"])
-def test_a_reader_that_stops_is_dropped(impatient, path):
+@raw.BOTH_PATHS
+def test_a_reader_that_stops_is_dropped(impatient, v1):
     body = safetensors.numpy.save(zeros(64 * MIB))
-    with Socket(impatient.http_port, head(path, len(body), BINARY) + body) as connection:
+    with Socket(impatient.http_port, head(f"{v1}/gradient/mse", len(body), BINARY) + body) as connection:
         assert connection.read_head()[0] == 200
         eventually(lambda: pending(impatient) == 0)
         assert connection.read_until_closed() < 32 * MIB

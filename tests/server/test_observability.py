@@ -1,6 +1,7 @@
 """Metrics, logs and traces."""
 
 import json
+import os
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
@@ -112,6 +113,12 @@ def test_a_callers_request_id_is_kept_if_it_is_plain(watched):
     request = raw.message(pb.LossRequest, "mse", SMALL_CALL)
     raw.stub_for(watched).Loss(request, metadata=[("x-request-id", "mine-2")])
     assert log_line(watched, "mine-2").items() >= {"transport": "grpc", "code": "OK"}.items()
+
+
+def test_a_log_that_nobody_reads_does_not_stop_the_server(tmp_path):
+    os.mkfifo(tmp_path / "log")
+    with open(tmp_path / "log", "rb+", buffering=0), Server(tmp_path, "--access-log") as server:
+        assert all(raw.is_serving(server) for _ in range(500))  # twice what the pipe holds
 
 
 def test_spans_continue_the_callers_trace(watched, collector):

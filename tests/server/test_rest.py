@@ -156,18 +156,53 @@ def test_what_is_not_http_is_refused(server, garbage):
         assert connection.read_reply().error["code"] == "INVALID_ARGUMENT"
 
 
-@pytest.mark.parametrize("extra", [(), ("Expect: 100-continue",)], ids=["protocol", "asgi"])
-def test_a_slow_reader_gets_its_own_reply(server, extra):
+@raw.BOTH_PATHS
+def test_a_caller_who_asks_first_is_told_to_continue(server, v1):
+    with Socket(
+        server.http_port, head(f"{v1}/loss/mse", len(SMALL_BODY), "Expect: 100-continue")
+    ) as connection:
+        assert connection.read_head()[0] == 100
+        connection.send(SMALL_BODY)
+        assert connection.read_reply().json()["sum"] == 17
+
+
+def test_a_repeated_head_is_not_mistaken_for_another(server):
+    def request(number, path="/v1/loss/mse", *headers):
+        body = b'{"prediction": [%d], "target": [0]}' % number
+        return head(path, len(body), *headers) + body
+
+    with Socket(server.http_port) as connection:
+
+        def values(*pieces, count=1):
+            for piece in pieces:
+                connection.send(piece)
+                raw.is_serving(server)  # by now it has been read by itself
+            return [connection.read_reply().json().get("value") for _ in range(count)]
+
+        for number in (2, 30, 4):
+            assert values(request(number)) == [number**2]
+        assert values(request(3) + request(5), count=2) == [9, 25]
+        for other, value in (
+            (request(6, "/v1/loss/mae"), 6),
+            (request(6, "/v1/loss/mse", "Origin: null"), None),
+        ):
+            assert values(request(7)) == [49]
+            assert values(other) == values(other) == [value]
+        assert values(request(8)) == values(request(8)[:-3], request(8)[-3:]) == [64]
+        # A whole request inside a body is only a bad body, even if it arrives by itself.
+        assert values(request(2)) == [4]
+        assert values(head("/v1/loss/mse", len(request(9))), request(9)) == [None]
+        assert values(request(1)) == [1]
+
+
+@raw.BOTH_PATHS
+def test_a_slow_reader_gets_its_own_reply(server, v1):
     def tensors(number):
         return {"prediction": np.full(4_000_000, number, np.float32), "target": np.zeros(4_000_000, np.int8)}
 
     body = safetensors.numpy.save(tensors(3))
-    start = head(
-        "/v1/gradient/mse?reduction=sum", len(body), "Content-Type: application/x-safetensors", *extra
-    )
+    start = head(f"{v1}/gradient/mse?reduction=sum", len(body), "Content-Type: application/x-safetensors")
     with Socket(server.http_port, start + body) as slow:
-        if extra:
-            assert slow.read_head()[0] == 100
         _, headers = slow.read_head()
         for number in range(4):
             assert (

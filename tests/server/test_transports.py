@@ -11,7 +11,7 @@ from known_answers import wants_gradient
 
 from lossd.v1 import lossd_pb2 as pb
 
-FILES = ("core", "caffe", "hard", "linear")
+FILES = ("core", "caffe", "hard", "linear", "wider")
 
 
 def has_arrays(vector):
@@ -31,8 +31,8 @@ def stub(server):
     return raw.stub_for(server)
 
 
-def path_of(vector):
-    return f"/v1/{'gradient' if wants_gradient(vector) else 'loss'}/{vector['loss']}"
+def path_of(vector, v1=raw.V1):
+    return f"{v1}/{'gradient' if wants_gradient(vector) else 'loss'}/{vector['loss']}"
 
 
 def call_of(vector):
@@ -45,9 +45,9 @@ def check_all(vectors, replies):
 
 
 @pytest.mark.parametrize("vector", known_answers.params(*FILES))
-@pytest.mark.parametrize("headers", [{}, {"Expect": "100-continue"}], ids=["protocol", "asgi"])
-def test_json(server, vector, headers):
-    reply = raw.post(server, path_of(vector), vector["request"], headers)
+@raw.BOTH_PATHS
+def test_json(server, vector, v1):
+    reply = raw.post(server, path_of(vector, v1), vector["request"])
     known_answers.check(vector, reply.json())
     assert (
         reply.status

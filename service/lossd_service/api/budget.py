@@ -1,7 +1,6 @@
 """The memory that pending requests may hold, over all workers."""
 
 import time
-from collections.abc import MutableSequence
 
 from lossd.errors import ResourceExhausted, Unavailable
 from lossd_service.api.limits import in_units, too_large
@@ -10,7 +9,7 @@ _SMALL = 1 << 20
 
 
 class Budget:
-    def __init__(self, limit: int, shares: MutableSequence[int] | None = None, worker: int = 0) -> None:
+    def __init__(self, limit: int, shares: list[int] | memoryview | None = None, worker: int = 0) -> None:
         """`shares` is memory that all workers see, with what each holds. Each writes only its own."""
         self.limit = limit
         self.held = 0

@@ -19,6 +19,7 @@ class Form(ABC):
     headers: tuple[tuple[bytes, bytes], ...] = ()  # any others that the reply has over HTTP
     is_json = False
     takes_compressed = False
+    only_views = False  # neither method touches a tensor's elements, so neither needs the thread
     data_start = 0  # a place in the body that is best kept aligned, so that no tensor needs a copy
     request_cost = 1  # bytes of memory for each byte of the request
     reply_cost = 1  # and for each byte of the arrays in the reply

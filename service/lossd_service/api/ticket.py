@@ -106,7 +106,7 @@ class Ticket:
         size = len(body)
         try:
             self.gateway.limits.check_request(size, form.is_json)
-            if size <= _HEAVY:
+            if size <= _HEAVY or form.only_views:
                 self._start(size, form.decode(body))
             else:
                 self.hold(max(size * form.request_cost, self.held - _REQUEST_OVERHEAD))
@@ -194,7 +194,8 @@ class Ticket:
         self.error = None  # if one stopped any calls, it is now among their outcomes
         form, outcomes = self._form, self.outcomes
         try:
-            if self._reply_size * form.reply_cost + len(outcomes) * _CALL_OVERHEAD <= _HEAVY:
+            weight = self._reply_size * form.reply_cost + len(outcomes) * _CALL_OVERHEAD
+            if weight <= _HEAVY or form.only_views:
                 self._reply(form.encode(outcomes))
             else:
                 self._on_thread(partial(form.encode, outcomes), self._reply)

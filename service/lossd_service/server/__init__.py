@@ -33,7 +33,7 @@ def main(arguments: Sequence[str]) -> int:
         from lossd_service.server.supervisor import Supervisor
 
         Supervisor(settings).run()
-    except StartError as error:
+    except (StartError, ImportError) as error:  # the latter from a broken plug-in
         print(f"lossd serve: error: {error}", file=sys.stderr)
         return 1
     return 0

@@ -1,8 +1,8 @@
 """Calls served straight from the connection's callbacks.
 
 ASGI costs a task and several dictionaries a request, and copies a body three times. So the usual request for
-calls is answered here, through the same `Exchange` that the ASGI app uses. One that is pipelined, expects
-`100 Continue` or has an escaped path is left to uvicorn and the app.
+calls is answered here, through the same `Exchange` that the ASGI app uses. One that is pipelined or
+has an escaped path is left to uvicorn and the app.
 """
 
 import asyncio
@@ -98,15 +98,15 @@ class CallProtocol(GuardedProtocol):
 
     def start_request(self, is_next: bool) -> None:
         parser = self.parser
-        found = (
-            is_next and not self.expect_100_continue and parser.get_method() == b"POST" and _find(self.url)
-        )
+        found = is_next and parser.get_method() == b"POST" and _find(self.url)
         if not found:
             super().start_request(is_next)
             return
         headers = dict(self.headers)
         call = self._open(_Request(*found, headers), declared_size(headers))
         call.keep_alive = parser.should_keep_alive() and parser.get_http_version() == "1.1"
+        if self.expect_100_continue and call.exchange:
+            self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def take_body(self, body: bytes) -> None:
         call = self._call

@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import logging
+import os
+import queue
+import threading
 import time
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +24,7 @@ log = logging.getLogger("lossd")
 
 UNKNOWN = "unknown"  # stands for a name that is no loss's, since that is the caller's free text
 _FAILURES_PER_SECOND = 10
+_MOST_WAITING = 10_000
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 
@@ -44,6 +50,37 @@ def configure(level: str) -> None:
     for ours in ("lossd", "lossd_service"):
         logging.getLogger(ours).setLevel(level.upper())
     logging.getLogger("uvicorn").setLevel(logging.ERROR)  # it warns of every malformed request
+
+
+class _Background(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.setFormatter(_JsonFormatter())
+        self.lines: queue.Queue[bytes] = queue.Queue(_MOST_WAITING)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(queue.Full):
+            self.lines.put_nowait(self.format(record).encode() + b"\n")
+
+    def write(self) -> None:
+        while line := self.lines.get():
+            with suppress(OSError):
+                os.write(2, line)
+
+
+@contextmanager
+def in_background() -> Iterator[None]:
+    """Writes from a thread, and drops lines once many wait, so that an unread log cannot stop a worker."""
+    handler = _Background()
+    logging.root.handlers = [handler]
+    writer = threading.Thread(target=handler.write, name="lossd-log", daemon=True)
+    writer.start()
+    try:
+        yield
+    finally:
+        with suppress(queue.Full):
+            handler.lines.put_nowait(b"")
+        writer.join(1)
 
 
 def summarize(ticket: Ticket) -> dict[str, Any]:

@@ -54,7 +54,7 @@ class _Family:
     def observe(self, labels: tuple[str, ...], value: float) -> None:
         row, start = self._row, self._series[labels]
         row[start + 1 + bisect_left(self._buckets, value)] += 1
-        row[start] += value  # type: ignore[call-overload]
+        row[start] += value
 
     def collect(self) -> Metric:
         totals = self._table.sum(0).reshape(-1, self._width)

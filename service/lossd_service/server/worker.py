@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -22,9 +23,9 @@ from lossd_service.api.access import Access
 from lossd_service.api.budget import Budget
 from lossd_service.api.gateway import Gateway
 from lossd_service.api.rest import RestApp
-from lossd_service.api.ticket import shutting_down
+from lossd_service.api.ticket import Ticket, shutting_down
 from lossd_service.engine import Engine, Observer
-from lossd_service.server import heap, traces
+from lossd_service.server import heap, logs, traces
 from lossd_service.server.http import HttpServer
 from lossd_service.server.logs import RequestLog, log
 from lossd_service.server.metrics import Metrics
@@ -59,7 +60,8 @@ def run_worker(plan: Plan, index: int, report: Connection) -> None:
     sys.setswitchinterval(0.0005)  # the longest that a busy thread can keep the loop waiting, each time
     gc.set_threshold(20_000)  # a batch makes thousands of objects, and nearly none of them in cycles
     try:
-        uvloop.run(Worker(plan, index).serve(report))
+        with logs.in_background():
+            uvloop.run(Worker(plan, index).serve(report))
     except StartError as error:
         report.send(str(error))
 
@@ -91,7 +93,8 @@ def create_gateway(
     except ValueError as error:
         raise StartError(str(error)) from None
     budget = Budget(limits.max_pending_size, metrics.pending, index)
-    watchers = filter(None, (metrics.request, RequestLog(settings.flags.access_log), tracer))
+    watchers: list[Callable[[Ticket], None]] = [metrics.request, RequestLog(settings.flags.access_log)]
+    watchers += [tracer] if tracer else []
     return Gateway(engine, store, limits, Access(settings.keys, settings.address), budget, watchers)
 
 

@@ -14,6 +14,7 @@ class OneCall(Form):
     """A `LossRequest` or a `GradientRequest`."""
 
     request_cost = reply_cost = MESSAGE_COST
+    only_views = True
 
     def __init__(self, gradient: bool) -> None:
         self._gradient = gradient

@@ -13,7 +13,7 @@ from lossd.tensors import Buffer
 from lossd_service.api.form import Form
 from lossd_service.api.ticket import Reply, Ticket
 
-_QUIET_TURNS = 8
+_QUIET_TURNS = 8  # for a lone message; it is worth waiting longer in a crowd
 _MOST_MESSAGES = 32
 _SMALL_MESSAGE = 16 << 10
 
@@ -40,7 +40,8 @@ class Gathering:
 
     def _turn(self) -> None:
         self._quiet_turns += 1
-        if self._quiet_turns < _QUIET_TURNS and len(self._waiting) < _MOST_MESSAGES:
+        count = len(self._waiting)
+        if self._quiet_turns < _QUIET_TURNS * min(count, 4) and count < _MOST_MESSAGES:
             self._loop.call_soon(self._turn)
             return
         waiting, self._waiting = self._waiting, []

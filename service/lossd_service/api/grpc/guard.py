@@ -86,7 +86,7 @@ class Guard:
                 if reply is None or len(reply) <= _SMALL_REPLY:
                     ticket.close()
                 else:
-                    context.add_done_callback(lambda _: ticket.close())
+                    context.add_done_callback(lambda _: ticket.close())  # type: ignore[arg-type]
                 return reply
             await _abort(context, error, ticket.id)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
 from urllib.parse import parse_qsl
 
 from lossd import messages, safetensors
@@ -38,11 +37,14 @@ class OneCall(Form):
             self.request_cost = JSON_REQUEST_COST
         if replies_json:
             self.reply_cost = JSON_REPLY_COST
+        self.only_views = not (self.is_json or replies_json)
         self.content_type = JSON if replies_json else safetensors.CONTENT_TYPE
 
     def decode(self, body: Buffer) -> Sequence[WireCall | LossdError]:
-        tensors: dict[str, Any]
-        tensors, options = json_calls.decode_fields(body) if self.is_json else (safetensors.decode(body), {})
+        fields: json_calls.Fields = (
+            json_calls.decode_fields(body) if self.is_json else (safetensors.decode(body), {})
+        )
+        tensors, options = fields
         if self._query:
             for name, value in self._query.items():
                 if name in tensors or options.get(name) is not None:

@@ -58,13 +58,15 @@ def _quick_fields(document: Any) -> tuple[Fields, int]:
     options: dict[str, Any] = {}
     lists = 0
     for name in document:
-        value = document[name]
+        value: Any = document[name]
         if type(value) is _Array:
             lists += 1
             if name == _LIST_OPTION:
                 options[name] = _names_of(value.as_list())
                 continue
-            shape, rows, first = [len(value)], value, value
+            shape = [len(value)]
+            rows: Any = value
+            first: Any = value
             while shape[-1] and type(first := first[0]) is _Array:
                 if len(shape) > 1:
                     rows = list(chain.from_iterable(rows))
@@ -177,7 +179,7 @@ def array_of(nested: list[Any], name: str) -> np.ndarray:
         items = [_WORDS.get(item, item) if type(item) is str else item for item in items]
         for index, item in enumerate(items):
             if type(item) not in _NUMBER_TYPES:
-                kind = {list: "a list", str: "a string"}.get(type(item), "an object")
+                kind = {"list": "a list", "str": "a string"}.get(type(item).__name__, "an object")
                 raise InvalidArgument(f"{place(index)} is {kind}, but must be a number", name)
     try:
         return np.array(items, _FLOAT64).reshape(shape)

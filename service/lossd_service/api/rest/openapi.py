@@ -84,7 +84,7 @@ def describe_api(app: FastAPI, needs_key: bool) -> dict[str, Any]:
     document = get_openapi(title="lossd", version=app.version, description=_DESCRIPTION, routes=app.routes)
     losses = [catalogue.describe(name) for name in catalogue.names()]
     calls = {loss["name"]: _call_model(loss) for loss in losses}
-    models = [Result, Batch, BatchResults, schemas.Error, *calls.values()]
+    models: list[type[BaseModel]] = [Result, Batch, BatchResults, schemas.Error, *calls.values()]
     _, described = models_json_schema(
         [(model, "validation") for model in models], ref_template="#/components/schemas/{model}"
     )

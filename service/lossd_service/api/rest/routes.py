@@ -122,13 +122,12 @@ async def _report(request: Request, fault: Exception) -> Response:
             fault = InvalidArgument(f"{problem['loc'][-1]}: {problem['msg']}", str(problem["loc"][-1]))
         case HTTPException():
             fault, allow = _no_route(request)
-    ticket = request.scope.get("lossd.ticket")
-    if ticket is None and not isinstance(fault, LossdError):
+    if ticket := request.scope.get("lossd.ticket"):
+        fault = ticket.explain(fault)
+        ticket.close(fault)
+    if not isinstance(fault, LossdError):
         raise fault
-    error = ticket.explain(fault) if ticket else fault
-    if ticket:
-        ticket.close(error)
-    status, headers, pieces, _ = error_response(error, ticket.operation if ticket else "")
+    status, headers, pieces, _ = error_response(fault, ticket.operation if ticket else "")
     return Response(pieces[0], status, {name.decode(): value.decode() for name, value in headers} | allow)
 
 

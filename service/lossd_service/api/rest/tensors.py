@@ -7,7 +7,7 @@ import numpy as np
 from fastapi import APIRouter, Path, Query, Request
 
 from lossd.errors import InvalidArgument
-from lossd.tensors import Buffer
+from lossd.tensors import Buffer, StoredTensor
 from lossd_service.api.gateway import UPLOAD_MEMORY, Gateway
 from lossd_service.api.rest import json_calls, schemas
 from lossd_service.api.rest.asgi import read_chunks
@@ -39,17 +39,17 @@ def tensor_routes(gateway: Gateway) -> APIRouter:
             body = await _read_json(ticket, request)
             tensors = await gateway.loop.run_in_executor(gateway.codec_thread, _decode_tensors, body)
             stored = await store.put(tensors, temporary)
-        return schemas.StoredTensors(tensors={name: asdict(tensor) for name, tensor in stored.items()})
+        return schemas.StoredTensors(tensors={name: _described(tensor) for name, tensor in stored.items()})
 
     @router.get("")
     async def list_tensors() -> schemas.TensorList:
         """Describes every stored tensor."""
-        return schemas.TensorList(tensors=[asdict(tensor) for tensor in await store.list()])
+        return schemas.TensorList(tensors=[_described(tensor) for tensor in await store.list()])
 
     @router.get("/{ref}")
     async def get_tensor(ref: _Ref) -> schemas.StoredTensor:
         """Describes one stored tensor."""
-        return schemas.StoredTensor(**asdict(await store.describe(ref)))
+        return _described(await store.describe(ref))
 
     @router.delete("/{ref}")
     async def delete_tensor(ref: _Ref) -> dict[str, str]:
@@ -58,6 +58,10 @@ def tensor_routes(gateway: Gateway) -> APIRouter:
         return {}
 
     return router
+
+
+def _described(tensor: StoredTensor) -> schemas.StoredTensor:
+    return schemas.StoredTensor(**asdict(tensor))
 
 
 async def _read_json(ticket: Ticket, request: Request) -> bytearray:
