@@ -45,6 +45,7 @@ class Gateway:
         self.ready = True
         self.draining = asyncio.Event()
         self.admitted: dict[Ticket, None] = {}  # oldest first
+        self.admissions = 0
         self.losses = frozenset(catalogue.names())
         self._timer: asyncio.TimerHandle | None = None
         self._ids = itertools.count(int.from_bytes(os.urandom(8)) | 1 << 63)
@@ -58,6 +59,7 @@ class Gateway:
 
     def track(self, ticket: Ticket) -> None:
         self.admitted[ticket] = None
+        self.admissions += 1
         if self._timer is None:
             self._timer = self.loop.call_later(self.limits.timeout, self._expire)
 

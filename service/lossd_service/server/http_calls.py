@@ -5,7 +5,6 @@ calls is answered here, through the same `Exchange` that the ASGI app uses. One 
 has an escaped path is left to uvicorn and the app.
 """
 
-import asyncio
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -25,12 +24,11 @@ from lossd_service.api.rest.exchange import (
     response_of,
 )
 from lossd_service.api.ticket import Cancelled, Reply, Ticket
+from lossd_service.server.http_bodies import BodyReader, after_a_breath
 from lossd_service.server.http_guards import GuardedProtocol
 
 _ONE_WRITE = 64 << 10
 _WORTH_DIRECT_READS = 256 << 10
-_ONE_READ = 128 << 10  # the loop makes up to 32 reads before it turns
-_DISCARDED = memoryview(bytearray(_ONE_READ))
 
 
 class _Request(NamedTuple):
@@ -83,7 +81,7 @@ class CallProtocol(GuardedProtocol):
             return
         if call.exchange:
             if (left := call.exchange.size - call.exchange.received) > _WORTH_DIRECT_READS:
-                self._read_with(_BodyReader(self, call, left))
+                BodyReader(self, left, self._body_space, self._body_advanced)
         elif was_between and self._is_between_messages and self._messages_begun == begun + 1:
             self._remember(data, call.request)
 
@@ -178,17 +176,10 @@ class CallProtocol(GuardedProtocol):
             exchange.serve(self._on_reply)
         return True
 
-    def _read_with(self, protocol: asyncio.BaseProtocol) -> None:
-        self.flow.pause_reading()  # the loop chooses its way of reading when it starts to
-        self.transport.set_protocol(protocol)
-        self.flow.resume_reading()
+    def _body_space(self) -> memoryview | None:
+        return self._call.exchange.space() if self._call and self._call.exchange else None
 
-    def end_direct_reads(self) -> None:
-        self._read_with(self)
-        self.reset_parser()  # the old one still waits for the body
-        self.on_message_complete()
-
-    def note_direct_read(self, count: int) -> None:
+    def _body_advanced(self, count: int) -> None:
         call = self._call
         if call and call.exchange:
             self.quiet_checks = 0
@@ -234,7 +225,8 @@ class CallProtocol(GuardedProtocol):
         else:
             self.quiet_checks = 0
             self.transport.write(piece)
-            self.loop.call_soon(self._write_more)
+            if not self.flow.write_paused:
+                after_a_breath(self.loop, self._write_more)
 
     def _finish(self, call: _Call) -> None:
         self._call, call.unsent, call.response_complete = None, None, True
@@ -242,29 +234,3 @@ class CallProtocol(GuardedProtocol):
         if not call.keep_alive:
             self.transport.close()
         self.on_response_complete()
-
-
-class _BodyReader(asyncio.BufferedProtocol):
-    """Takes over a connection for the rest of a large body, which the kernel then copies right into place."""
-
-    def __init__(self, protocol: CallProtocol, call: _Call, left: int) -> None:
-        self._protocol, self._call, self._left = protocol, call, left
-
-    def get_buffer(self, sizehint: int) -> memoryview:
-        exchange = self._call.exchange  # None once the call is refused
-        return (exchange.space() if exchange else _DISCARDED)[: min(self._left, _ONE_READ)]
-
-    def buffer_updated(self, nbytes: int) -> None:
-        self._left -= nbytes
-        self._protocol.note_direct_read(nbytes)
-        if not self._left:
-            self._protocol.end_direct_reads()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._protocol.connection_lost(exc)
-
-    def pause_writing(self) -> None:
-        self._protocol.pause_writing()
-
-    def resume_writing(self) -> None:
-        self._protocol.resume_writing()

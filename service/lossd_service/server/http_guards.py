@@ -29,7 +29,7 @@ class _Flow(FlowControl):
         self._pipeline = pipeline
 
     def resume_reading(self) -> None:
-        if self.read_paused and not self._pipeline:
+        if self.read_paused and not self._pipeline and not self._transport.is_closing():
             super().resume_reading()
 
 

@@ -112,6 +112,7 @@ class Metrics:
         self._families = [family for family in vars(self).values() if isinstance(family, _Family)]
         self.pending = shared_integers(workers)
         self.resident = shared_integers(workers)  # 0 for a worker that is not serving
+        self.grown = shared_integers(workers)  # memory of its own, beyond what it started with
         self.heartbeats = shared_integers(workers)
         self.restarts = shared_integers(1)
 

@@ -119,7 +119,7 @@ class Supervisor:
                 child.process.kill()
             return
         if child.replace_at is None:
-            metrics.pending[index] = metrics.resident[index] = 0
+            metrics.pending[index] = metrics.resident[index] = metrics.grown[index] = 0
             child.failures = 0 if child.is_ready else child.failures + 1
             child.replace_at = time.monotonic() + min(child.failures, _LONGEST_PAUSE)
             facts = {"worker": index, "exit_code": child.process.exitcode, "problem": child.problem or None}

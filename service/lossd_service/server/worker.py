@@ -15,7 +15,6 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 import grpc
-import psutil
 import uvloop
 
 from lossd_service.api import grpc as grpc_api
@@ -31,11 +30,10 @@ from lossd_service.server.logs import RequestLog, log
 from lossd_service.server.metrics import Metrics
 from lossd_service.server.ports import Ports
 from lossd_service.server.settings import Settings, StartError
+from lossd_service.server.upkeep import keep_up
 from lossd_service.store import Store
 
 _ORPHAN_SECONDS = 2  # to finish calls once the supervisor is gone
-_QUIET_SECONDS = 3  # with no large request, before freed memory is given back
-_WORTH_GIVING_BACK = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -64,6 +62,7 @@ def run_worker(plan: Plan, index: int, report: Connection) -> None:
             uvloop.run(Worker(plan, index).serve(report))
     except StartError as error:
         report.send(str(error))
+    os._exit(0)  # all is answered, so a thread that is still building a kernel is not worth waiting for
 
 
 def _end_with_supervisor(lifeline: int) -> None:
@@ -123,7 +122,7 @@ class Worker:
         rest = HttpServer(gateway, RestApp(gateway, about, partial(plan.metrics.render, gateway)))
         await rest.start(settings.address, plan.ports.http, settings.tls)
         rpc = await self._start_grpc(gateway)
-        upkeep = asyncio.create_task(self._keep_up(gateway))
+        upkeep = asyncio.create_task(keep_up(gateway, plan.metrics, self._index))
         gateway.loop.add_signal_handler(signal.SIGTERM, self._stop.set)
         await asyncio.sleep(0)
         report.send(None)
@@ -150,24 +149,6 @@ class Worker:
             server.add_insecure_port(authority)
         await server.start()
         return server
-
-    async def _keep_up(self, gateway: Gateway) -> None:
-        """Shows the supervisor that the loop turns, and gives memory back once large calls cease."""
-        metrics, process = self._plan.metrics, psutil.Process()
-        least = process.memory_info().rss
-        while True:
-            metrics.heartbeats[self._index] += 1
-            resident = process.memory_info().rss
-            is_quiet = (
-                time.monotonic() - gateway.budget.last_large > _QUIET_SECONDS
-                and gateway.budget.held < _WORTH_GIVING_BACK
-            )
-            if is_quiet and resident > least + _WORTH_GIVING_BACK:
-                heap.give_back()
-                least = resident = process.memory_info().rss
-            least = min(least, resident)
-            metrics.resident[self._index] = resident
-            await asyncio.sleep(1)
 
     async def _drain(self, gateway: Gateway, rest: HttpServer, rpc: grpc.aio.Server) -> None:
         log.info("draining", extra={"worker": self._index, "requests": len(gateway.admitted)})

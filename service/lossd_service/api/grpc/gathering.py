@@ -1,12 +1,13 @@
 """Lets small messages that arrive together reach the batcher together.
 
 grpcio hands over one RPC every few turns of the loop, however many are waiting, so the batcher would compute
-each alone. Messages are held for as long as more keep coming. That is counted in turns, not in time, so a
-lone caller loses only microseconds.
+each alone. Messages are held for as long as more keep coming. That is counted in turns, so a lone
+caller loses only microseconds.
 """
 
 import asyncio
 from functools import partial
+from time import monotonic
 
 from lossd.errors import LossdError
 from lossd.tensors import Buffer
@@ -14,6 +15,7 @@ from lossd_service.api.form import Form
 from lossd_service.api.ticket import Reply, Ticket
 
 _QUIET_TURNS = 8  # for a lone message; it is worth waiting longer in a crowd
+_QUIET_SECONDS = 0.0007  # for when other work makes the turns long
 _MOST_MESSAGES = 32
 _SMALL_MESSAGE = 16 << 10
 
@@ -22,7 +24,7 @@ class Gathering:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
         self._waiting: list[tuple[Ticket, Form, bytes, asyncio.Future[Reply]]] = []
-        self._quiet_turns = 0
+        self._quiet_turns, self._latest = 0, 0.0
 
     async def answer(self, ticket: Ticket, form: Form, message: bytes) -> list[Buffer]:
         future: asyncio.Future[Reply] = self._loop.create_future()
@@ -32,7 +34,7 @@ class Gathering:
             if not self._waiting:
                 self._loop.call_soon(self._turn)
             self._waiting.append((ticket, form, message, future))
-            self._quiet_turns = 0
+            self._quiet_turns, self._latest = 0, monotonic()
         reply = await future
         if isinstance(reply, LossdError):
             raise reply
@@ -41,7 +43,10 @@ class Gathering:
     def _turn(self) -> None:
         self._quiet_turns += 1
         count = len(self._waiting)
-        if self._quiet_turns < _QUIET_TURNS * min(count, 4) and count < _MOST_MESSAGES:
+        is_quiet = (
+            self._quiet_turns >= _QUIET_TURNS * min(count, 4) or monotonic() > self._latest + _QUIET_SECONDS
+        )
+        if not is_quiet and count < _MOST_MESSAGES:
             self._loop.call_soon(self._turn)
             return
         waiting, self._waiting = self._waiting, []

@@ -12,12 +12,13 @@ import grpc
 from google.protobuf.message import Message
 
 from lossd import messages
-from lossd.errors import DeadlineExceeded, InvalidArgument, LossdError
+from lossd.errors import DeadlineExceeded, InvalidArgument, LossdError, Unavailable
 from lossd.messages import wire
 from lossd_service.api.access import Headers
 from lossd_service.api.form import Form
 from lossd_service.api.gateway import Gateway
 from lossd_service.api.grpc.gathering import Gathering
+from lossd_service.api.grpc.sizes import Guesses, declared_size
 from lossd_service.api.grpc.transfers import MESSAGE_COST, Transfers
 from lossd_service.api.ticket import Cancelled, Ticket
 
@@ -38,13 +39,21 @@ class Guard:
 
     def calls(self, new_form: Callable[[], Form], operation: str) -> grpc.RpcMethodHandler:
         """A handler that admits, reads and answers one message of calls."""
+        guesses = Guesses()
 
         async def serve(ticket: Ticket, context: Context) -> bytes:
-            declared = ticket.headers.get(b"lossd-size", b"")
-            size = int(declared) if declared.isdigit() and len(declared) < 19 else 0
+            size = declared_size(ticket.headers)
             self.gateway.limits.check_request(size, is_json=False)
-            ticket.admit(size * MESSAGE_COST * (1 if operation == "loss" else 2))
-            message = await self._read_one(context, size)
+            guess, is_admitted = 0 if size else guesses.take(context), False
+            try:
+                ticket.admit((size or guess) * MESSAGE_COST * (1 if operation == "loss" else 2))
+                is_admitted = True
+                message = await self._read_one(context, size or guess)
+            except Unavailable:  # if it was admitted, it was cut off for being large
+                guesses.note(context, guess or (guesses.latest if is_admitted else 0))
+                raise
+            if not size:
+                guesses.note(context, len(message))
             return b"".join(await self._gathering.answer(ticket, new_form(), message))
 
         return grpc.stream_unary_rpc_method_handler(self._guarded(serve, operation, loss=""))

@@ -24,7 +24,7 @@ from lossd_service.api.ticket import Reply, Ticket
 
 _PROMISE_SECONDS = 2  # how long a body that has not come yet keeps its memory
 _SMALL_BODY = 64 << 10
-_SLICE = 1 << 20  # of a reply, written before other requests get a turn
+SLICE = 512 << 10  # of a large body or reply, moved before other requests get a turn
 
 
 class Route(NamedTuple):
@@ -42,8 +42,8 @@ class Response(NamedTuple):
     def slices(self) -> Iterator[Buffer]:
         for piece in self.pieces:
             view = memoryview(piece)
-            for start in range(0, len(view), _SLICE):
-                yield view[start : start + _SLICE]
+            for start in range(0, len(view), SLICE):
+                yield view[start : start + SLICE]
 
 
 @lru_cache(maxsize=256)
