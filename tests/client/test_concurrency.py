@@ -16,16 +16,14 @@ import pytest
 import lossd
 
 
-def requests_served(server):
+def metric(server, name):
     with urllib.request.urlopen(f"{server.http}/metrics") as reply:
-        counts = re.findall(r"lossd_request_duration_seconds_count\{.*\} (\S+)", reply.read().decode())
-    return sum(map(float, counts))
+        return sum(map(float, re.findall(rf"^{name}\b.* (\S+)$", reply.read().decode(), re.MULTILINE)))
 
 
-def served_since(server, before):
-    """Metrics may reach the page a moment after the reply."""
-    time.sleep(1.5)
-    return requests_served(server) - before
+def requests_served(server):
+    time.sleep(1.1)  # metrics may reach the page a moment after the reply
+    return metric(server, "lossd_request_duration_seconds_count")
 
 
 def fields(index):
@@ -43,13 +41,12 @@ def test_tasks_and_threads_travel_together_and_a_bad_call_fails_alone(server, ur
             calls = (client.loss("mae", **fields(index)) for index in range(2000))
             return await asyncio.gather(*calls, return_exceptions=True)
 
-    served_since(server, 0)
     before = requests_served(server)
     check(asyncio.run(tasks()))
     with lossd.Client(url) as client, ThreadPoolExecutor(64) as threads:
         futures = [threads.submit(client.loss, "mae", **fields(index)) for index in range(2000)]
         check([future.exception() or future.result() for future in futures])
-    assert 0 < served_since(server, before) < 1000
+    assert 0 < requests_served(server) - before < 1000
 
 
 def test_a_cancelled_call_leaves_its_neighbours_alone(url):
@@ -146,3 +143,24 @@ print(client.loss("mae", prediction=[5], target=[0]).value)
         assert process.stdout.readline() == "interrupted\n"
         relay.flowing.set()
         assert process.communicate("\n", 60)[0] == "5.0\n"
+
+
+def test_cancelling_a_large_call_stops_the_servers_work(server, url):
+    hours_of_work = {"features": np.zeros((1_000_000, 1)), "coefficients": np.zeros((1_000_000, 1))}
+
+    async def until(is_busy):
+        for _ in range(600):
+            if (metric(server, "lossd_pending_bytes") > 16e6) == is_busy:
+                return
+            await asyncio.sleep(0.1)
+        pytest.fail(f"the server never got {'busy' if is_busy else 'idle'}")
+
+    async def main():
+        async with lossd.AsyncClient(url) as client:
+            call = asyncio.create_task(client.loss("entropy", **hours_of_work))
+            await until(is_busy=True)
+            call.cancel()
+            await until(is_busy=False)
+            assert (await client.loss("mae", **fields(2))).value == 2
+
+    asyncio.run(main())

@@ -228,8 +228,9 @@ def test_a_reply_from_something_else_is_a_typed_error(scripted, reply, error):
         scripted.client.loss("mae", **ONE)
 
 
-def test_evaluate_sends_one_piece_at_a_time_to_a_server_with_room_for_one(start_server):
-    server = start_server("--max-pending-size", "7MB")
+def test_evaluate_does_not_give_up_on_a_server_that_its_own_pieces_keep_full(start_server):
+    server = start_server("--max-pending-size", "64MB")
+    slow = {"features": np.zeros((2500, 10)), "target": np.zeros(2500, int)}
     with lossd.Client(server.http, retries=1) as client:
-        result = client.evaluate("mae", [LARGE] * 6)
-    assert (result.value, result.count) == (2, 6_000_000)
+        result = client.evaluate("cross_entropy", [slow] * 8, coefficients=np.zeros((2000, 10)))
+    assert (result.value, result.count) == (pytest.approx(np.log(2000)), 20_000)
