@@ -56,15 +56,15 @@ export function drawContours(card) {
   const error = element("p", { class: "error", role: "alert" });
   const [contours, fits] = [svg("g"), svg("g")];
   const axes = [
-    svg("path", { d: "M-150 0H210M0 -190V150", class: "axis" }),
-    svg("text", { x: 208, y: 16, "text-anchor": "end" }, "w₁"),
+    svg("path", { d: "M-135 0H250M0 -190V145", class: "axis" }),
+    svg("text", { x: 248, y: -7, "text-anchor": "end" }, "w₁"),
     svg("text", { x: 7, y: -178 }, "w₂"),
   ];
   const description = "Diamonds of equal L1 penalty and circles of equal L2 penalty, over two weights";
-  const picture = svg("svg", { viewBox: "-150 -190 360 340", role: "img", "aria-label": description }, axes, contours, fits);
+  const picture = svg("svg", { viewBox: "-135 -190 385 335", role: "img", "aria-label": description }, axes, contours, fits);
   const sliders = [
-    slider("free fit's w₁", { min: 1.1, max: 2, step: 0.05, value: 1.7 }, () => fit()),
-    slider("free fit's w₂", { min: -1.4, max: 1.8, step: 0.05, value: 0.55 }, () => fit()),
+    slider("free fit's w₁", { min: 1.1, max: 2, step: 0.05, value: 1.55 }, () => fit()),
+    slider("free fit's w₂", { min: -1.4, max: 1.8, step: 0.05, value: 0.4 }, () => fit()),
   ];
   const cells = PENALTIES.map(() => [element("td"), element("td")]);
   const row = ({ label }, i) => {

@@ -49,8 +49,8 @@ function chart(container, range, curves, probe, point) {
       legend: { show: false },
       cursor: { x: false, y: false, points: { show: false }, drag: { x: false, y: false } },
       scales: { x: { time: false }, y: { range } },
-      axes: [{ ...axis, size: 22, gap: 4, incrs: [1] }, { ...axis, size: 26, space: 22, incrs: [1, 2] }],
-      series: [{}, ...curves.map((it, i) => ({ stroke: colour(`--series-${i}`), width: 2.2, show: !it.off }))],
+      axes: [{ ...axis, size: 22, gap: 4, space: 20, incrs: [1] }, { ...axis, size: 26, space: 22, incrs: [1, 2] }],
+      series: [{}, ...curves.map((it, i) => ({ stroke: colour(`--series-${i}`), width: 2.2, pxAlign: 0, show: !it.off }))],
       hooks: {
         setCursor: [({ cursor }) => cursor.idx != null && cursor.left >= 0 && point(XS[cursor.idx])],
         draw: [(drawn) => drawProbe(drawn, probe())],

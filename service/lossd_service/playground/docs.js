@@ -37,14 +37,16 @@ function fieldRow(name, schema, required, description = schema.description) {
 
 function fields(reference) {
   const { properties, required = [], description, ...schema } = resolved(reference);
-  const rows = Object.entries(properties ?? {}).map(([name, it]) => fieldRow(name, it, required.includes(name)));
+  const isInput = ([, it]) => Number(typeOf(it) === "Tensor");
+  const entries = Object.entries(properties ?? {}).sort((a, b) => isInput(b) - isInput(a));
+  const rows = entries.map(([name, it]) => fieldRow(name, it, required.includes(name)));
   return [paragraphs(description), properties ? element("dl", {}, rows) : element("code", { class: "type" }, typeOf(schema))];
 }
 
 function content(title, types) {
   if (!types) return [];
-  const heading = element("h3", { class: "eyebrow" }, `${title}: ${Object.keys(types).join(" or ")}`);
-  return [heading, types[JSON_TYPE]?.schema && fields(types[JSON_TYPE].schema)];
+  const heading = element("h3", { class: "eyebrow" }, title);
+  return [heading, element("p", { class: "hint" }, Object.keys(types).join(" or ")), types[JSON_TYPE]?.schema && fields(types[JSON_TYPE].schema)];
 }
 
 function trial(method, path, { parameters = [], requestBody }) {

@@ -33,12 +33,22 @@ function showSnippet() {
   byId("code").textContent = LANGUAGES[state.language](state.call, { info: state.info, keyed: Boolean(key.get()) });
 }
 
+/** Sets p_t, Σ_{c≠t} and e^(−y p) with real subscripts and superscripts. */
+function typeset(formula) {
+  const script = (text, i) => {
+    const tag = text[0] === "_" ? "sub" : "sup";
+    return i % 2 ? element(tag, {}, text.slice(1).replace(/^[{(](.*)[})]$/, "$1")) : text;
+  };
+  const scripts = /([_^](?:\{[^{}]*\}|\([^()]*\)|\p{L}(?!\p{L})))/u;
+  return prose(formula).flatMap((part) => (typeof part === "string" ? part.split(scripts).map(script) : part));
+}
+
 function choose(name) {
   const loss = state.losses.find((it) => it.name === name) ?? state.losses.find((it) => it.name === "cross_entropy");
   state.loss = loss;
   byId("loss").value = byId("name").textContent = loss.name;
   byId("summary").replaceChildren(...prose(loss.summary));
-  byId("formula").replaceChildren(...prose(loss.formula));
+  byId("formula").replaceChildren(...typeset(loss.formula));
   showFields(loss, compute);
   compute();
 }

@@ -65,7 +65,7 @@ def _top_parser() -> argparse.ArgumentParser:
 class _Version(argparse.Action):
     """Reads the package's metadata only when asked, since that is slower than all the rest."""
 
-    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:
         from importlib.metadata import version
 
         print(f"lossd {version('lossd')}")

@@ -27,7 +27,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--api-key",
         metavar="KEY",
-        default=os.environ.get("LOSSD_API_KEY"),
         help="the server's key, if it has one (default: $LOSSD_API_KEY)",
     )
 

@@ -14,7 +14,8 @@ from lossd.tensors import DTYPES
 _PADDING = " \t\n\r\0\xa0\u202f\u2009\u3000\u200b\ufeff"
 _GROUP_MARKS = " '’\xa0\u202f\u2009"
 _OTHER_MARK = {".": ",", ",": "."}
-MARK_NAMES = {".": "point", ",": "comma"}
+_ENOUGH_VOTES = 1000
+_MARK_NAMES = {".": "point", ",": "comma"}
 
 
 def _number_pattern(mark: str) -> str:
@@ -36,7 +37,7 @@ class NumberReader:
         votes = dict.fromkeys(_OTHER_MARK, 0)
         doubts = []
         for name, cells in columns.items():
-            if not is_text(cells):
+            if not is_text(cells) or sum(votes.values()) > _ENOUGH_VOTES:
                 continue
             text = _tidy_numbers(as_arrow(cells))
             point, comma = (_mask(pc.match_substring_regex(text, _number_pattern(m))) for m in ".,")
@@ -81,7 +82,7 @@ class NumberReader:
         """The name of the decimal mark that would make a number of this cell, if the file's does not."""
         other = _OTHER_MARK[self.mark or "."]
         fits = pc.match_substring_regex(_tidy_numbers(pa.array([cell])), _number_pattern(other))[0].as_py()
-        return MARK_NAMES[other] if fits else None
+        return _MARK_NAMES[other] if fits and other in cell else None
 
     def _read_text(self, name: str, cells: pa.Array) -> np.ndarray:
         mark = self.mark or "."
@@ -147,21 +148,25 @@ def is_text(cells: Cells) -> bool:
 
 def as_labels(name: str, cells: Cells) -> tuple[list[str | None], np.ndarray]:
     """The distinct texts among the cells, with None for a missing one, and each cell's index into them."""
+    encoded = _single_values(name, cells).dictionary_encode(null_encoding="encode")
+    labels = encoded.dictionary.cast(pa.string()).to_pylist()
+    if is_text(cells):
+        labels = [tidy_label(label or "") for label in labels]
+    return labels, np.from_dlpack(encoded.indices)
+
+
+def as_text(name: str, cells: Cells) -> pa.Array:
+    text = pc.utf8_trim(_single_values(name, cells).cast(pa.string()), _PADDING)
+    return pc.if_else(pc.equal(text, ""), None, text)
+
+
+def _single_values(name: str, cells: Cells) -> pa.Array:
     if not is_single(cells):
         raise CommandError(f"the column {name} holds several values in each row, so it can't label them")
     cells = as_arrow(cells)
     if pa.types.is_floating(cells.type):
-        cells = pc.if_else(pc.is_nan(cells), None, cells)
-    elif pa.types.is_null(cells.type):
-        cells = cells.cast(pa.string())
-    encoded = cells.dictionary_encode(null_encoding="encode")
-    texts = encoded.dictionary.cast(pa.string()).to_pylist()
-    return [tidy_label(text) if text else None for text in texts], np.from_dlpack(encoded.indices)
-
-
-def as_text(name: str, cells: Cells) -> pa.Array:
-    labels, indices = as_labels(name, cells)
-    return pa.array(labels, pa.string()).take(indices)
+        return pc.if_else(pc.is_nan(cells), None, cells)
+    return cells.cast(pa.string()) if pa.types.is_null(cells.type) else cells
 
 
 def tidy_label(text: str) -> str | None:

@@ -36,8 +36,18 @@ class Classes:
                 f"classes has {len(self.names)} labels ({listed(self.names)}), but {name} has {has}"
             )
 
+    def check_order(self, name: str, columns: Sequence[str], by_pattern: bool) -> list[str]:
+        """Columns named after the classes in another order are an error, unless the user listed them."""
+        named = _by_column_names(self.names, columns) if len(columns) > 1 else None
+        if not named or named == self.names:
+            return []
+        clash = f"check the order: {name} is {listed(columns)}, but classes is {listed(self.names)}"
+        if by_pattern:
+            raise CommandError(f"{clash}; write classes={shlex.quote(','.join(named))}, or list the columns")
+        return [clash]
 
-def by_column_names(labels: Sequence[str], columns: Sequence[str]) -> list[str] | None:
+
+def _by_column_names(labels: Sequence[str], columns: Sequence[str]) -> list[str] | None:
     """The label that each column is named after, if they are named like p_cat and p_dog."""
     if len(columns) > 100:
         return None
@@ -59,7 +69,7 @@ def ask_for_classes(column: str, cells: Cells, outputs: Sequence[str], width: in
         labels.sort(key=lambda label: fold(label) in ("yes", "y", "pos", "positive", "spam", "fraud"))
         order = "with the negative class first and the positive one second"
     else:
-        labels = by_column_names(labels[:100], outputs) or labels
+        labels = _by_column_names(labels[:100], outputs) or labels
         order = f"with all {width} classes in the order of {listed(outputs)}"
     shown = [f'"{label}"' if "," in label else label[:60] for label in labels[:20]] + ["..."] * (
         len(labels) > 20

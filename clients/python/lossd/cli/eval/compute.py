@@ -104,7 +104,9 @@ class Scorer:
                 {n: a[rows] for n, a in block.inputs.items()}
                 for rows in members[start : start + _CALLS_A_BATCH]
             )
-            results += self._client.batch([lossd.Call(self._loss, **it, **self._fixed) for it in inputs])
+            results += self._client.batch(
+                [lossd.Call(self._loss, gradient=False, **it, **self._fixed) for it in inputs]
+            )
         for outcome in results:
             if isinstance(outcome, LossdError):
                 raise CommandError(f"in one of the groups, {outcome}")

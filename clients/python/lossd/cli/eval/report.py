@@ -3,9 +3,11 @@
 import json
 import math
 import re
+from collections.abc import Iterable
 from typing import Any
 
-from lossd.cli.eval.request import listed
+from lossd.cli.eval.readers.table import fold
+from lossd.cli.eval.request import is_pattern, listed
 from lossd.cli.eval.rows import Rows
 from lossd.cli.eval.summary import Summary, Total
 from lossd.cli.terminal import printable, table
@@ -54,9 +56,11 @@ def notes(summary: Summary, rows: Rows) -> list[str]:
     said = list(rows.notes)
     for name, columns in summary.mapping.inputs.items():
         numbers = [int(found[0]) for column in columns if (found := re.search(r"\d+$", column))]
-        by_pattern = "*" in summary.request.inputs.get(name, "")
+        by_pattern = is_pattern(summary.request.inputs.get(name, ""))
         if by_pattern and len(numbers) == len(columns) and numbers != sorted(numbers):
             said.append(f"check the order: {name} takes its columns as the file has them, {listed(columns)}")
+    if alike := _alike(summary.groups):
+        said.append(f"{alike[0]!r} and {alike[1]!r} are spelled differently, so they are two groups")
     if rows.skipped:
         said.append(
             f"skipped {_rows(rows.skipped)} with a missing or bad cell; the first is {rows.first_skipped}"
@@ -74,6 +78,14 @@ def notes(summary: Summary, rows: Rows) -> list[str]:
 def json_number(value: float | None) -> float | str | None:
     """Infinities are strings, as in the service's replies."""
     return value if value is None or math.isfinite(value) else json.dumps(value)
+
+
+def _alike(labels: Iterable[str | None]) -> tuple[str, str] | None:
+    seen: dict[str, str] = {}
+    for label in filter(None, labels):
+        if (other := seen.setdefault(fold(label).rstrip("."), label)) != label:
+            return other, label
+    return None
 
 
 def _about_epsilon(summary: Summary) -> str:

@@ -89,7 +89,7 @@ def map_columns(request: Request, table: Table, by: str | None, show: str | None
         if others:
             raise CommandError(f"--by takes one column, but {by!r} means {listed([group, *others])}")
     # A pattern such as p* does not take a column that is named for another purpose.
-    taken = {group, *(c for v in inputs.values() if not _is_pattern(v) for c in _lookup(v, table.names))}
+    taken = {group, *(c for v in inputs.values() if not is_pattern(v) for c in _lookup(v, table.names))}
     order = [name for form in request.loss["forms"] for name in form] + list(inputs)
     columns = {
         name: _find(f"{name}={inputs[name]}", inputs[name], table, taken)
@@ -130,7 +130,7 @@ def _left_out(request: Request, table: Table) -> list[str]:
     raise CommandError(f"{request.loss['name']} needs {', or '.join(ways)}; {_available(table)}")
 
 
-def _is_pattern(value: str) -> bool:
+def is_pattern(value: str) -> bool:
     return any(character in value for character in "*?[")
 
 
@@ -146,7 +146,7 @@ def _find(argument: str, value: str, table: Table, taken: Collection[str | None]
     columns = []
     for piece in _pieces(value, table.names):
         found = matching(piece, table.names)
-        if _is_pattern(piece) and not any(fold(name) == fold(piece) for name in found):
+        if is_pattern(piece) and not any(fold(name) == fold(piece) for name in found):
             found = [name for name in found if name not in taken]
         elif len(found) > 1:
             raise CommandError(f"{argument}: the file has {len(found)} such columns ({listed(found)})")

@@ -7,12 +7,12 @@ import numpy as np
 
 from lossd.cli.eval.blocks import Block
 from lossd.cli.eval.cells import NumberReader, as_labels, is_text
-from lossd.cli.eval.classes import Classes, ask_for_classes, by_column_names
+from lossd.cli.eval.classes import Classes, ask_for_classes
 from lossd.cli.eval.readers.table import Batch, Cells, Table, fold, no_rows
-from lossd.cli.eval.request import Mapping, Request, listed
+from lossd.cli.eval.request import Mapping, Request, is_pattern, listed
 from lossd.cli.terminal import CommandError
 
-_FAMILIES_WITHOUT_LABELS = ("regression", "counts", "deviances")
+_FAMILIES_WITHOUT_LABELS = ("regression", "likelihood")
 _GAPS = ("", "na", "n/a", "nan", "null", "none", "-", "#n/a")
 
 
@@ -32,7 +32,7 @@ class Rows:
         self._output = next(iter(mapping.inputs))
         self._labels: list[str] = []
         self._shapes: dict[str, tuple[int, ...]] = {}
-        self._sums: dict[str, float] = {}
+        self._sums: dict[str, np.ndarray] = {}
 
     def __iter__(self) -> Iterator[Block]:
         read, part = 0, None
@@ -65,9 +65,11 @@ class Rows:
             self._check_labels(batch, block)
         bad = self._bad_rows(batch, block)
         dropped = bad.copy()
-        if self._table.delimiter and self._ends_with_totals(batch, values):
+        if self._table.delimiter and self._ends_with_totals(batch, block):
             self.notes.append(f"{block.place(-1)} holds the totals of the rows above it, and was left out")
             bad[-1], dropped[-1] = False, True
+        elif batch.ends_with_totals and not bad[-1]:
+            self.notes.append(f"{block.place(-1)} is labelled like totals but does not add up, so it counts")
         if bad.any():
             self._refuse_or_count(batch, block, values, bad)
         return block.take(np.flatnonzero(~dropped)) if dropped.any() else block
@@ -118,12 +120,8 @@ class Rows:
         if self._classes:
             if output.ndim <= 2 and self._output != "features":
                 self._classes.check_width(self._output, width)
-            named = by_column_names(self._classes.names, outputs) if len(outputs) > 1 else None
-            if named and named != self._classes.names:
-                self.notes.append(
-                    f"check the order: {self._output} is {listed(outputs)}, "
-                    f"but classes is {listed(self._classes.names)}"
-                )
+            by_pattern = is_pattern(self._request.inputs.get(self._output, ""))
+            self.notes += self._classes.check_order(self._output, outputs, by_pattern)
         elif self._request.loss["family"] not in _FAMILIES_WITHOUT_LABELS:
             for column in self._mapping.inputs.get("target", [])[:1]:
                 cells, target = batch.columns[column], block.inputs["target"]
@@ -141,19 +139,19 @@ class Rows:
         bad[list(batch.broken)] = True
         return bad
 
-    def _ends_with_totals(self, batch: Batch, values: dict[str, np.ndarray]) -> bool:
+    def _ends_with_totals(self, batch: Batch, block: Block) -> bool:
         """A label such as Total may be honest data, so the numbers must agree too."""
         above = self.used + self.skipped + batch.size - 1
-        agrees = False
-        for column, array in values.items():
-            if array.ndim == 1 and column not in self._labels:
-                with np.errstate(all="ignore"):
-                    total = self._sums.get(column, 0.0) + float(np.nansum(array[:-1]))
-                last = float(array[-1])
-                self._sums[column] = total + (0.0 if math.isnan(last) else last)
-                if batch.ends_with_totals and above > 1 and total:
-                    agrees |= any(math.isclose(last, it, rel_tol=2e-3) for it in (total, total / above))
-        return agrees
+        agreements: list[bool] = []
+        for name, array in block.inputs.items():
+            if array.shape[1:] != self._shapes[name]:
+                continue
+            with np.errstate(all="ignore"):
+                totals, last = self._sums.get(name, 0.0) + np.nansum(array[:-1], axis=0), array[-1]
+                self._sums[name] = totals + np.nan_to_num(last)
+                agree = np.isclose(last, totals, 2e-3, 0) | np.isclose(last * above, totals, 2e-3, 0)
+            agreements += np.extract(~np.isnan(last), agree).tolist()
+        return batch.ends_with_totals and above > 1 and bool(agreements) and all(agreements)
 
     def _refuse_or_count(
         self, batch: Batch, block: Block, values: dict[str, np.ndarray], bad: np.ndarray
@@ -163,25 +161,20 @@ class Rows:
             if index in batch.broken:
                 self.first_skipped = f"{block.place(index)}: {batch.broken[index]}"
             else:
-                column = next(
-                    column
-                    for column in batch.columns
-                    if column in values and np.isnan(values[column][index]).any()
-                )
-                self.first_skipped = (
-                    f"{block.place(index)}, column {column}: {self._fault(batch, column, index)}"
-                )
+                column = next(name for name, array in values.items() if np.isnan(array[index]).any())
+                fault = self._fault(batch, column, values[column], index)
+                self.first_skipped = f"{block.place(index)}, column {column}: {fault}"
         if not self._skip:
             raise CommandError(f"{self.first_skipped}; --missing skip leaves such rows out")
         self.skipped += int(bad.sum())
 
-    def _fault(self, batch: Batch, column: str, index: int) -> str:
+    def _fault(self, batch: Batch, column: str, values: np.ndarray, index: int) -> str:
         cells = batch.columns[column]
         cell = cells[index].tolist() if isinstance(cells, np.ndarray) else cells[index].as_py()
         if cell is None or (isinstance(cell, str) and not cell.strip()):
             return "the cell is empty"
-        if isinstance(cell, list) or str(cell).startswith("["):
-            return "the list has a missing or bad number, or another length than the others"
+        if values.ndim > 1:
+            return f"it is not a list of {' by '.join(map(str, values.shape[1:]))} numbers, as the others are"
         if isinstance(cell, float) and math.isnan(cell):
             return "the value is NaN"
         shown = repr(cell[:60].strip() if isinstance(cell, str) else cell)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -36,7 +37,7 @@ class Summary:
     keep_worst: int
     total: Total = field(default_factory=Total)
     penalty: float | None = None
-    groups: dict[str | None, Total] = field(default_factory=dict)
+    groups: dict[str | None, Total] = field(default_factory=lambda: defaultdict(Total))
     worst: list[CostlyRow] = field(default_factory=list)
     infinite: int = 0
     first_infinite: tuple[int, str] | None = None  # its row, and its place in words
@@ -49,7 +50,7 @@ class Summary:
             for label, part, count in zip(
                 groups.labels, groups.sums.tolist(), groups.counts.tolist(), strict=True
             ):
-                total = self.groups.setdefault(label, Total())
+                total = self.groups[label]
                 total.sum += part
                 total.count += count
         if scored.losses is not None:

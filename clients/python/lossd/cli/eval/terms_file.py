@@ -17,6 +17,8 @@ from lossd.cli.eval.cells import as_text
 from lossd.cli.eval.report import json_number
 from lossd.cli.eval.request import Mapping
 
+_FORMULA = r"^(\s*[-=+@＝＋－＠])"
+
 
 class TermsFile:
     """Written aside and copied by `save`, so that a failed run leaves an earlier file as it was."""
@@ -66,5 +68,7 @@ class TermsFile:
 
 def _inert(text: pa.Array) -> pa.Array:
     """A spreadsheet would run a cell that starts like a formula. An apostrophe keeps it text."""
+    if not pc.any(pc.match_substring_regex(text, _FORMULA)).as_py():
+        return text
     is_number = pc.match_substring_regex(text, r"^[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?$")
-    return pc.if_else(is_number, text, pc.replace_substring_regex(text, r"^([\s]*[-=+@＝＋－＠])", r"'\1"))
+    return pc.if_else(is_number, text, pc.replace_substring_regex(text, _FORMULA, r"'\1"))

@@ -23,7 +23,7 @@ from lossd.cli.eval.readers.table import Table, open_text
 from lossd.cli.terminal import CommandError
 
 _SAFETENSORS = re.compile(rb".{4}\0{4}\{", re.DOTALL)
-_JSON = re.compile(r'\A\s*(?:(?:#|//|```).*\s*)*(?:\[\s*)?\{\s*"')
+_JSON = re.compile(r'(?:\s*+(?:#|//|```).*+)*+\s*+(?:\[\s*+)?\{\s*+"')  # an object, below any remarks
 _UNREAD = {
     b"\x93NUMPY": "a .npy file, whose array has no name; save it with numpy.savez",
     b"\xd0\xcf\x11\xe0": "a spreadsheet; save it as CSV",

@@ -24,9 +24,8 @@ class ArrayTable(Table):
     @abstractmethod
     def shape(self, name: str) -> tuple[int, ...]: ...
 
-    def pieces(self, name: str, rows: int) -> Iterator[np.ndarray]:
-        array = np.atleast_1d(self.whole(name))
-        return (array[start : start + rows] for start in range(0, len(array), rows))
+    @abstractmethod
+    def pieces(self, name: str, rows: int) -> Iterator[np.ndarray]: ...
 
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
         shapes = {name: self.shape(name) or (1,) for name in names}
@@ -44,15 +43,22 @@ class ArrayTable(Table):
 
 class SafetensorsTable(ArrayTable):
     def __init__(self, file: IO[bytes]) -> None:
-        self._memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        self._arrays = safetensors.decode(memoryview(self._memory))
-        self.names = list(self._arrays)
+        self._file = file
+        self.names = list(self._mapped())
 
     def whole(self, name: str) -> np.ndarray:
-        return self._arrays[name]
+        return self._mapped()[name]
 
     def shape(self, name: str) -> tuple[int, ...]:
-        return self._arrays[name].shape
+        return self.whole(name).shape
+
+    def pieces(self, name: str, rows: int) -> Iterator[np.ndarray]:
+        for start in range(0, (self.shape(name) or (1,))[0], rows):
+            yield np.atleast_1d(self.whole(name))[start : start + rows]
+
+    def _mapped(self) -> dict[str, np.ndarray]:
+        """Mapped anew for each piece, so that its pages leave memory with it."""
+        return safetensors.decode(memoryview(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)))
 
 
 class NpzTable(ArrayTable):
@@ -72,7 +78,8 @@ class NpzTable(ArrayTable):
     def pieces(self, name: str, rows: int) -> Iterator[np.ndarray]:
         member, shape, by_column, dtype = self._open(name)
         if by_column or not shape:
-            yield from super().pieces(name, rows)
+            array = np.atleast_1d(self.whole(name))
+            yield from (array[start : start + rows] for start in range(0, len(array), rows))
             return
         for start in range(0, shape[0], rows):
             piece = (min(rows, shape[0] - start), *shape[1:])

@@ -4,7 +4,6 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from typing import NamedTuple, TextIO
 
 import numpy as np
@@ -18,8 +17,10 @@ from lossd.cli.terminal import CommandError
 _DELIMITERS = "\t;,|"
 _MOST_LINES_ABOVE_HEADER = 200
 _LONGEST_ROW = 1 << 26
-_NUMERIC = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
-_TOTALS = re.compile(r"\b(totals?|totale|sum|summe|somme|gesamt\w*|mean|average|avg)\b", re.IGNORECASE)
+_NUMERIC = re.compile(r"[-+]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
+_TOTALS = re.compile(
+    r"\W*(grand |sub)?(total[es]?|sum|summe|somme|gesamt\w*|mean|average|avg)\b.{0,16}", re.IGNORECASE
+)
 
 csv.field_size_limit(_LONGEST_ROW)
 
@@ -38,12 +39,14 @@ class DelimitedTable(Table):
     def __init__(self, head: str, rest: TextIO, wanted: Sequence[str]) -> None:
         if not head.strip():
             raise no_rows()
-        self.delimiter, self.names, self.header_line = _find_header(head, wanted)
-        self._unread = "".join(head.split("\n", self.header_line)[self.header_line :])
+        self.delimiter, self.names, self._header_line = _find_header(head, wanted)
+        lines = head.split("\n", self._header_line)
+        self._refuse_rows_above_header(lines[: self._header_line - 1])
+        self._unread = "".join(lines[self._header_line :])
         self._rest = rest
 
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
-        line = self.header_line + 1
+        line = self._header_line + 1
         chunk = self._unread + self._read(CHUNK_CHARACTERS)
         while chunk:
             chunk += "" if chunk.endswith("\n") else "\n"
@@ -60,6 +63,14 @@ class DelimitedTable(Table):
             yield self._batch(columns, names, lines, broken)
             line += chunk.count("\n")
             chunk = self._read(CHUNK_CHARACTERS)
+
+    def _refuse_rows_above_header(self, lines: list[str]) -> None:
+        """As when a file has been sorted. They must not pass for a title."""
+        for number, cells in enumerate(_rows("\n".join(lines), self.delimiter), 1):
+            if len(cells) == len(self.names) and _numbers_in(cells) > 1 and _numbers_in(self.names) < 2:
+                raise CommandError(
+                    f"line {number} looks like data, but the header is below it, on line {self._header_line}"
+                )
 
     def _read(self, size: int) -> str:
         return self._rest.read(size) + self._rest.readline()
@@ -106,7 +117,7 @@ class DelimitedTable(Table):
         for index, text in uneven.items():
             cells = next(_rows(text, self.delimiter), [])
             if len(cells) < named and any(map(str.strip, cells)):
-                broken[index] = f"it ends before the column {self.names[len(cells)]}"
+                broken[index] = f"it has {len(cells)} of {named} cells, and no {self.names[len(cells)]}"
             elif any(map(str.strip, cells[width:])):
                 advice = " (a decimal comma or a comma in text needs quotes)" if self.delimiter == "," else ""
                 broken[index] = f"it has {len(cells)} cells, but the header has {width}{advice}"
@@ -124,7 +135,7 @@ class DelimitedTable(Table):
         heights = np.ones(len(columns[0]), np.int64)
         if chunk.count("\n") != len(heights):
             for column in columns:
-                heights += np.from_dlpack(pc.count_substring(column, "\n"))
+                heights += np.from_dlpack(pc.count_substring(column, "\n")).astype(np.int64)
         return heights
 
     def _refuse_runaway_quotes(self, columns: list[pa.Array], lines: np.ndarray, heights: np.ndarray) -> None:
@@ -135,18 +146,19 @@ class DelimitedTable(Table):
         cells = [column.take(tall) for column in columns]
         for line, row in zip(lines[tall], pc.binary_join_element_wise(*cells, self.delimiter), strict=True):
             parts = [text.split(self.delimiter) for text in row.as_py().split("\n") if text.strip()]
-            if len(parts) > 1 and all(len(p) == len(self.names) and _has_number(p) for p in parts):
+            if len(parts) > 1 and all(len(p) == len(self.names) and _numbers_in(p) for p in parts):
                 raise CommandError(f'a quote (") on line {line} runs on over the rows below it')
 
     def _batch(
         self, columns: list[pa.Array], names: Sequence[str], lines: np.ndarray, broken: dict[int, str]
     ) -> Batch:
         kept = np.delete(np.arange(len(lines)), _empty_rows(columns))
-        chosen = {name: columns[self.names.index(name)] for name in names}
+        by_name = dict(zip(self.names, columns, strict=True))
+        chosen = {name: by_name[name] for name in names}
         if len(kept) < len(lines):
             chosen = {name: cells.take(kept) for name, cells in chosen.items()}
             broken = {int(np.searchsorted(kept, index)): why for index, why in broken.items()}
-        totals = len(kept) > 0 and any(_TOTALS.search(column[kept[-1]].as_py()) for column in columns)
+        totals = len(kept) > 0 and any(_is_totals_label(column, kept[-1]) for column in columns)
         return Batch(chosen, len(kept), lines[kept], broken=broken, ends_with_totals=totals)
 
 
@@ -160,12 +172,17 @@ def _empty_rows(columns: list[pa.Array]) -> np.ndarray:
     return empty
 
 
+def _is_totals_label(column: pa.Array, row: int) -> bool:
+    """A word that other rows have too, such as the grade `average`, is data."""
+    return bool(_TOTALS.fullmatch(column[row].as_py())) and pc.index(column, column[row]).as_py() == row
+
+
 def _rows(text: str, delimiter: str) -> Iterator[list[str]]:
     return csv.reader(io.StringIO(text), delimiter=delimiter)
 
 
-def _has_number(cells: Sequence[str]) -> bool:
-    return any(_NUMERIC.fullmatch(cell.strip()) for cell in cells)
+def _numbers_in(cells: Sequence[str]) -> int:
+    return sum(bool(_NUMERIC.fullmatch(cell.strip())) for cell in cells)
 
 
 def _find_header(head: str, wanted: Sequence[str]) -> _Header:
@@ -178,9 +195,12 @@ def _find_header(head: str, wanted: Sequence[str]) -> _Header:
         found = sum(bool(matching(name, words)) for name in wanted) if names else -1
         return found, len(names) > 1, len(words) == len(names), len(header.names), -header.line
 
-    def candidates(delimiter: str) -> Iterator[_Header]:
-        rows = csv.reader(io.StringIO(head), delimiter=delimiter, skipinitialspace=True)
-        for cells in islice(rows, _MOST_LINES_ABOVE_HEADER):
-            yield _Header(delimiter, [cell.strip() for cell in cells], rows.line_num)
+    lines = [f"{line}\n" for line in head.split("\n", _MOST_LINES_ABOVE_HEADER)[:_MOST_LINES_ABOVE_HEADER]]
 
-    return max((header for delimiter in _DELIMITERS for header in candidates(delimiter)), key=likeness)
+    def header_at(start: int, delimiter: str) -> _Header:
+        rows = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+        return _Header(delimiter, [cell.strip() for cell in next(rows)], start + rows.line_num)
+
+    return max(
+        (header_at(i, delimiter) for delimiter in _DELIMITERS for i in range(len(lines))), key=likeness
+    )

@@ -24,7 +24,7 @@ class Part(NamedTuple):
     def open(self) -> pq.ParquetFile:
         try:
             # With a buffer, a large row group is streamed instead of being read whole.
-            return pq.ParquetFile(self.file, buffer_size=1 << 20, pre_buffer=False)
+            return pq.ParquetFile(self.file, buffer_size=1 << 16, pre_buffer=False)
         except (pa.ArrowException, OSError) as error:
             raise CommandError(f"{self.name or 'the file'} is damaged or cut short: {error}") from None
 

@@ -33,7 +33,6 @@ class Batch:
 class Table(ABC):
     names: list[str]
     delimiter: str | None = None
-    header_line: int = 1
     progress: float | None = None  # the share read so far, where the position in the file does not tell
 
     @abstractmethod
