@@ -168,6 +168,22 @@ class BatchResponse(_message.Message):
     results: _containers.RepeatedCompositeFieldContainer[Outcome]
     def __init__(self, results: _Optional[_Iterable[_Union[Outcome, _Mapping]]] = ...) -> None: ...
 
+class LargeBatchRequest(_message.Message):
+    __slots__ = ("size", "data")
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    size: int
+    data: bytes
+    def __init__(self, size: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class LargeBatchResponse(_message.Message):
+    __slots__ = ("size", "data")
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    size: int
+    data: bytes
+    def __init__(self, size: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
+
 class StreamRequest(_message.Message):
     __slots__ = ("calls", "id", "timeout")
     CALLS_FIELD_NUMBER: _ClassVar[int]

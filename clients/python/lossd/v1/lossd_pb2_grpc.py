@@ -33,6 +33,11 @@ class LossServiceStub(object):
                 request_serializer=lossd_dot_v1_dot_lossd__pb2.BatchRequest.SerializeToString,
                 response_deserializer=lossd_dot_v1_dot_lossd__pb2.BatchResponse.FromString,
                 )
+        self.LargeBatch = channel.stream_stream(
+                '/lossd.v1.LossService/LargeBatch',
+                request_serializer=lossd_dot_v1_dot_lossd__pb2.LargeBatchRequest.SerializeToString,
+                response_deserializer=lossd_dot_v1_dot_lossd__pb2.LargeBatchResponse.FromString,
+                )
         self.Stream = channel.stream_stream(
                 '/lossd.v1.LossService/Stream',
                 request_serializer=lossd_dot_v1_dot_lossd__pb2.StreamRequest.SerializeToString,
@@ -88,6 +93,14 @@ class LossServiceServicer(object):
 
     def Batch(self, request, context):
         """Up to 10,000 calls in one message. A bad call fails alone.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def LargeBatch(self, request_iterator, context):
+        """One batch and its reply, each sent in pieces. From a few megabytes this is kinder to the
+        server than one message, which stalls its other callers while it is copied.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -152,6 +165,11 @@ def add_LossServiceServicer_to_server(servicer, server):
                     servicer.Batch,
                     request_deserializer=lossd_dot_v1_dot_lossd__pb2.BatchRequest.FromString,
                     response_serializer=lossd_dot_v1_dot_lossd__pb2.BatchResponse.SerializeToString,
+            ),
+            'LargeBatch': grpc.stream_stream_rpc_method_handler(
+                    servicer.LargeBatch,
+                    request_deserializer=lossd_dot_v1_dot_lossd__pb2.LargeBatchRequest.FromString,
+                    response_serializer=lossd_dot_v1_dot_lossd__pb2.LargeBatchResponse.SerializeToString,
             ),
             'Stream': grpc.stream_stream_rpc_method_handler(
                     servicer.Stream,
@@ -245,6 +263,23 @@ class LossService(object):
         return grpc.experimental.unary_unary(request, target, '/lossd.v1.LossService/Batch',
             lossd_dot_v1_dot_lossd__pb2.BatchRequest.SerializeToString,
             lossd_dot_v1_dot_lossd__pb2.BatchResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def LargeBatch(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(request_iterator, target, '/lossd.v1.LossService/LargeBatch',
+            lossd_dot_v1_dot_lossd__pb2.LargeBatchRequest.SerializeToString,
+            lossd_dot_v1_dot_lossd__pb2.LargeBatchResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
