@@ -14,7 +14,8 @@ from lossd.errors import Internal, InvalidArgument, LossdError, NotFound, Resour
 from lossd.result import Result
 from lossd.tensors import Ref
 
-from .devices.choice import Chooser, find_gpu
+from . import relay
+from .devices.choice import Chooser, belongs_on_gpu, find_gpu
 from .devices.copies import Copies
 from .devices.cpu import Cpu
 from .kernels.cache import Kernels
@@ -40,7 +41,10 @@ class _Route(NamedTuple):
 
 
 class Engine:
-    """Serves one event loop, and is made inside it. With no `kernel_cache` it never compiles."""
+    """Serves one event loop, and is made inside it. With no `kernel_cache` it never compiles.
+
+    The engines of one server share a private directory, `meeting`, if some of them have a GPU.
+    """
 
     def __init__(
         self,
@@ -50,6 +54,7 @@ class Engine:
         kernel_cache: Path | None = None,
         max_reply_size: int = 256 << 20,
         observer: Observer | None = None,
+        meeting: Path | None = None,
     ) -> None:
         torch.set_num_threads(1)  # blocks run side by side instead
         self.cpu, self.gpu = Cpu(threads), find_gpu(device, min(threads, 8))
@@ -62,6 +67,12 @@ class Engine:
         self._workshop = Workshop(Pool(threads), self.kernels, Copies(4096), observer)
         self._batcher = Batcher(self.kernels, observer)
         self._tasks: set[asyncio.Task[None]] = set()
+        self._meeting = None if self.gpu else meeting
+        self._listener = None
+        if meeting and self.gpu:
+            self._listener = relay.listen(
+                meeting / self.gpu.name, lambda *call: self.run(self.prepare(*call))
+            )
 
     def prepare(
         self, loss: str, gradient: bool, tensors: Mapping[str, Any], options: Mapping[str, Any]
@@ -85,7 +96,7 @@ class Engine:
                 f"the reply would hold {route.reply_size:,} bytes, "
                 f"but --max-request-size allows {self._max_reply_size:,}; send fewer rows a call"
             )
-        return Job(plan, tensors, refs, route.reply_size, route.size)
+        return Job(plan, tensors, options, refs, route.reply_size, route.size)
 
     def submit(self, job: Job, done: Callable[[Outcome], object]) -> None:
         """Calls `done` once, later, on the event loop."""
@@ -114,6 +125,8 @@ class Engine:
         return {"devices": devices, "torch": torch.__version__, "compiled": self.kernels.info()}
 
     def close(self) -> None:
+        if self._listener:
+            self._listener.cancel()
         self.kernels.close()
         self._workshop.pool.close()
 
@@ -152,8 +165,7 @@ class Engine:
     async def _run_cut(self, job: Job) -> None:
         outcome: Outcome
         try:
-            on_gpu = self._chooser and job.plan.elements and self._chooser.choose(job) is self.gpu
-            outcome = await (self._run_on_gpu(job) if on_gpu else self._run_on(job, self.cpu))
+            outcome = await self._run_somewhere(job)
         except LossdError as error:
             outcome = error.with_traceback(None)  # its frames hold the reply's arrays
         except MemoryError:
@@ -162,6 +174,13 @@ class Engine:
             log.exception("%s failed", job.loss)
             outcome = Internal(f"{job.loss} failed in the service")
         job.done(outcome)
+
+    async def _run_somewhere(self, job: Job) -> Result:
+        if self._chooser and self._chooser.choose(job) is self.gpu:
+            return await self._run_on_gpu(job)
+        if self._meeting and belongs_on_gpu(job) and (result := await relay.hand_over(job, self._meeting)):
+            return result
+        return await self._run_on(job, self.cpu)
 
     async def _run_on(self, job: Job, device: Cpu) -> Result:
         started, run = time.perf_counter(), (Linear if job.plan.linear else Cut)(job, device, self._workshop)

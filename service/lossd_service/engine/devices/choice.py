@@ -13,7 +13,7 @@ from .cpu import Cpu
 from .cuda import Cuda
 
 _LEAST_WORK = 1 << 20  # below this, a GPU's round trip alone takes longer
-_MUCH_WORK = 1 << 27  # from here on, with little to send, there is no contest
+_MUCH_WORK = 1 << 26
 
 
 def find_gpu(device: str, lanes: int) -> Cuda | None:
@@ -28,6 +28,11 @@ def find_gpu(device: str, lanes: int) -> Cuda | None:
     return Cuda(name, lanes)
 
 
+def belongs_on_gpu(job: Job) -> bool:
+    """Much work and little to send: no need to measure."""
+    return _work(job)[0] >= max(_MUCH_WORK, 16 * _travelling(job))
+
+
 class Chooser:
     def __init__(self, cpu: Cpu, gpu: Cuda, always: bool) -> None:
         self._cpu, self._gpu, self._always = cpu, gpu, always
@@ -40,15 +45,12 @@ class Chooser:
             return self._gpu if work > joined.SMALL else self._cpu
         if work < _LEAST_WORK:
             return self._cpu
-        travelling = job.reply_size + sum(
-            it.nbytes for name, it in job.tensors.items() if name not in job.refs
-        )
         on_cpu, on_gpu = self._best.get((kind, self._cpu.name)), self._best.get((kind, self._gpu.name))
         if on_cpu is None:
-            return self._gpu if work >= max(_MUCH_WORK, 16 * travelling) else self._cpu
+            return self._gpu if belongs_on_gpu(job) else self._cpu
         if on_gpu is None:  # it is tried only where the way there and back leaves it a chance
             lanes = min(self._gpu.lanes, math.ceil(job.plan.elements / self._gpu.block_elements))
-            on_gpu = (3 * self._latency + travelling * self._seconds_per_byte / lanes) / work
+            on_gpu = (3 * self._latency + _travelling(job) * self._seconds_per_byte / lanes) / work
         return self._gpu if on_gpu < on_cpu else self._cpu
 
     def record(self, job: Job, device: Cpu, seconds: float) -> None:
@@ -75,3 +77,7 @@ def _work(job: Job) -> tuple[int, Hashable]:
         work *= plan.layout.rows
     sizes = work.bit_length(), plan.layout.width.bit_length() // 3
     return work, (plan.formula, plan.linear, tuple(plan.derivatives), tuple(sorted(job.refs)), sizes)
+
+
+def _travelling(job: Job) -> int:
+    return job.reply_size + sum(array.nbytes for name, array in job.tensors.items() if name not in job.refs)

@@ -22,7 +22,7 @@ Shape = tuple[int, ...]
 
 
 def as_tensor(array: np.ndarray) -> Tensor:
-    if array.dtype == BFLOAT16:
+    if array.dtype.kind == "V":  # bfloat16
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 

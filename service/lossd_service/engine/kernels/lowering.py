@@ -4,12 +4,12 @@ On a CPU it calls a library for each vector's exponential or logarithm, which co
 the rest of a loss. Written out as arithmetic they stay in registers, within two units in the last place.
 """
 
+import importlib
 import math
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._inductor import test_operators  # noqa: F401 (defines `realize`)
 
 aten = torch.ops.aten
 
@@ -108,6 +108,7 @@ def _sign(x: Tensor) -> Tensor:
 
 def hoist(graph: torch.fx.GraphModule) -> None:
     """Stores whatever gets broadcast. Inductor would work out a row's scalars anew for each of its vectors."""
+    importlib.import_module("torch._inductor.test_operators")  # defines `realize`
     for node in list(graph.graph.nodes):
         if torch.Tag.pointwise not in getattr(node.target, "tags", ()):
             continue
@@ -137,5 +138,5 @@ DECOMPOSITIONS = {
 }
 SETTINGS: dict[str, dict[str, Any]] = {
     "cpu": {"cpp.threads": 1, "cpp.enable_floating_point_contract_flag": "fast"},
-    "cuda": {"triton.persistent_reductions": True},
+    "cuda": {},
 }

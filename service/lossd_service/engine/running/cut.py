@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from lossd.result import Result
@@ -63,7 +64,8 @@ class Cut:
         numbers = min(plan.elements, block * device.lanes) * _SCRATCH_ARRAYS
         numbers += sum(math.prod(plan.shapes[name]) for name in plan.shared)
         if plan.loss.traits.scratch:
-            numbers += plan.loss.traits.scratch(plan.shapes)
+            in_flight = min(1, block * device.lanes / max(plan.elements, 1))
+            numbers += int(in_flight * plan.loss.traits.scratch(plan.shapes))
         spread = len(plan.layout.spread) * math.prod(plan.layout.terms) * 8
         return numbers * plan.compute.itemsize + spread
 
@@ -94,14 +96,18 @@ class Cut:
             self.grid = Grid(self.job, self.device, result)
 
     def blocks(self) -> list[Block]:
-        device = self.device
+        device, plan = self.device, self.plan
+        if device.is_host and (scratch := plan.loss.traits.scratch):  # its scratch is most of its work
+            share = plan.elements / (plan.elements + scratch(plan.shapes) / 12)
+            return self.grid.cut(min(int(2 * device.block_elements * share), plan.elements // self.lanes))
         return self.grid.cut(device.resident_elements if self.grid.stays_on_device else device.block_elements)
 
     async def sweep(self, numbers: dict[str, float]) -> tuple[float, float]:
         """One pass over the blocks: the sum and the count. Derivatives are made if `numbers` has a factor."""
         tensors = await self.once(lambda: self._send_numbers(self.plan.numbers | numbers))
         work = sum(array.size for array in self.job.tensors.values()) + self.plan.elements
-        few = work <= _FEW and self.device.is_host and not self.plan.loss.traits.scratch
+        work += scratch(self.plan.shapes) if (scratch := self.plan.loss.traits.scratch) else 0
+        few = work <= _FEW and self.device.is_host
         try:
             parts = await self._each(lambda block: self._block(block, tensors), self.blocks(), few)
         finally:
@@ -124,6 +130,13 @@ class Cut:
         formula = self.grid.formula(block)
         if eager:
             formula(arguments)
+            return "eager"
+        if self.plan.loss.traits.coupled and self.device.is_host and self.plan.elements > _FEW:
+            torch.set_num_threads(self.lanes)  # its one block would leave the other lanes idle
+            try:
+                formula(arguments)
+            finally:
+                torch.set_num_threads(1)
             return "eager"
         remainder = terms_in(block) < self.grid.tile
         large = (

@@ -23,14 +23,32 @@ class Observer(Protocol):
 
 
 class Job:
-    __slots__ = ("arrived", "done", "error", "loss", "plan", "refs", "reply_size", "size", "tensors")
+    __slots__ = (
+        "arrived",
+        "done",
+        "error",
+        "loss",
+        "options",
+        "plan",
+        "refs",
+        "reply_size",
+        "size",
+        "tensors",
+    )
 
     done: Callable[[Outcome], object]
     arrived: float
 
     def __init__(
-        self, plan: Plan, tensors: Mapping[str, np.ndarray], refs: dict[str, str], reply_size: int, size: int
+        self,
+        plan: Plan,
+        tensors: Mapping[str, np.ndarray],
+        options: Mapping[str, object],
+        refs: dict[str, str],
+        reply_size: int,
+        size: int,
     ) -> None:
+        self.options = options  # as given
         self.plan = plan
         self.tensors = tensors
         self.refs = refs  # of the tensors that are stored

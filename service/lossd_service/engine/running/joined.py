@@ -71,7 +71,7 @@ def _group(_: str) -> Group:
 def joinable(plan: Plan) -> bool:
     traits = plan.loss.traits
     shared = sum(np.prod(plan.shapes[name]) for name in plan.shared)
-    special = plan.linear or traits.finish or traits.coupled or traits.scratch
+    special = plan.linear or traits.coupled or traits.scratch or (traits.finish and plan.options["hessian"])
     return not special and 0 < plan.elements + shared <= SMALL and plan.elements > 0
 
 
@@ -178,6 +178,10 @@ def _run(jobs: list[Job], kernels: Kernels) -> tuple[list[Outcome], str, int]:
     if (kernel := group.kernels.get((kernels, weight is None))) is None:
         kernel = group.kernels[kernels, weight is None] = kernels.find(plan.formula, arguments)
     path = kernel(arguments)
+    if outputs and (finish := plan.loss.traits.finish):  # its gradient needs its value, so it runs again
+        means = np.add.reduceat(terms, starts) / counts
+        factors *= np.repeat([finish(mean)[1] if mean == mean else 0.0 for mean in means.tolist()], sizes)
+        kernel(arguments)
 
     # A sum of its own for each call, so that no neighbour's infinity or size can touch it.
     totals = np.add.reduceat(terms, starts).tolist()

@@ -63,6 +63,7 @@ class Linear(Cut):
                 job.tensors["intercept"], plan.compute, "intercept" in job.refs
             ).view(-1)
         self.step = _rows_per_block(plan, device)
+        self._spare: list[Tensor] = []
         if plan.elements:
             features = job.tensors["features"]
             placed = device.resident(features) if "features" in job.refs else features
@@ -99,13 +100,12 @@ class Linear(Cut):
                 if fused := terms is None and self._fused(transfer, block, features, numbers):
                     totals, count, path = fused
                 else:
-                    slopes, totals, count, path = self._loss(
-                        transfer, block, self._output(features), numbers, terms
-                    )
+                    output = self._output(features)
+                    slopes, totals, count, path = self._loss(transfer, block, output, numbers, terms)
                     if "factor" in numbers and terms is None:
-                        self.sums.add(
-                            index, rows.start * len(features) // (rows.stop - rows.start), features, slopes
-                        )
+                        first_row = rows.start * len(features) // (rows.stop - rows.start)
+                        self.sums.add(index, first_row, features, slopes)
+                    self._spare.append(output)
         finally:
             if "factor" in numbers:
                 self.sums.passed(index)
@@ -159,8 +159,15 @@ class Linear(Cut):
         check_whole("features", Finite, part, row * part.size, features.shape)
 
     def _output(self, features: Tensor) -> Tensor:
-        output = features.new_empty(
-            (len(features), len(self.coefficients)), dtype=torch_dtype(self.plan.compute)
+        """In an earlier block's memory where there is some: large holes in a heap fill up with small things."""
+        try:
+            output = self._spare.pop()
+        except IndexError:
+            output = features.new_empty(0, dtype=torch_dtype(self.plan.compute))
+        output = (
+            output[: len(features)]
+            if len(output) >= len(features)
+            else output.new_empty((len(features), len(self.coefficients)))
         )
         self.device.product(features, self.coefficients.T, output)
         return output if self.intercept is None else output.add_(self.intercept)

@@ -8,13 +8,23 @@ from typing import Any
 import torch
 import triton
 from torch import Tensor
+from torch._decomp import get_decompositions
 from torch.fx import Node
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from ..formula import Formula
+from ..lowering import DECOMPOSITIONS, aten
 
 _NAN = "propagate_nan=tl.PropagateNan.ALL"
-_INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "bitwise_and": "&", "bitwise_or": "|"}
+_INFIX = {
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "div": "/",
+    "bitwise_and": "&",
+    "bitwise_or": "|",
+    "logical_or": "|",
+}
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _TEMPLATES = {
     **{name: f"{{0}} {sign} {{1}}" for name, sign in (_INFIX | _COMPARISONS).items()},
@@ -23,17 +33,23 @@ _TEMPLATES = {
     **dict.fromkeys(("copy", "full_like"), "{1}"),
     **dict.fromkeys(("new_zeros", "zeros_like", "empty_like"), "tl.zeros_like({0})"),
     **dict.fromkeys(("new_ones", "ones_like"), "tl.zeros_like({0}) + 1"),
-    **dict.fromkeys(("maximum", "clamp_min"), f"tl.maximum({{0}}, {{1}}, {_NAN})"),
-    **dict.fromkeys(("minimum", "clamp_max"), f"tl.minimum({{0}}, {{1}}, {_NAN})"),
+    "maximum": f"tl.maximum({{0}}, {{1}}, {_NAN})",
+    "minimum": f"tl.minimum({{0}}, {{1}}, {_NAN})",
     "rsub": "{1} - {0}",
     "neg": "-{0}",
+    "isposinf": "{0} == float('inf')",
+    "isneginf": "{0} == -float('inf')",
     "reciprocal": "1 / {0}",
     "bitwise_not": "~{0}",
     "where": "tl.where({0}, {1}, {2})",
     "relu": "tl.where({0} < 0, 0.0, {0})",
     "sign": "({0} > 0).to({0}.dtype) - ({0} < 0).to({0}.dtype)",
-    "nan_to_num": "tl.minimum(tl.maximum(tl.where({0} == {0}, {0}, {1}), {3}), {2})",
     "log1p": "tl.log(1 + {0}) + tl.where(tl.abs({0}) < 1, ({0} - ((1 + {0}) - 1)) / (1 + {0}), 0.0)",
+}
+# Operations that come apart into those above.
+_SIMPLER = {
+    **get_decompositions([aten.clamp, aten.clamp_min, aten.clamp_max, aten.nan_to_num, aten.sigmoid]),
+    **{it: DECOMPOSITIONS["cpu"][it] for it in (aten.isnan.default, aten.expm1.default, aten.tanh.default)},
 }
 
 
@@ -51,11 +67,11 @@ def translate(formula: Formula, others: Sequence[tuple[str, torch.dtype, int]]) 
         return terms, slopes
 
     example = [torch.ones((2,) * rank, dtype=dtype) for _, dtype, rank in others]
-    traced = make_fx(torch.func.functionalize(function))(
+    traced = make_fx(torch.func.functionalize(function), _SIMPLER)(
         torch.ones(2, dtype=getattr(torch, formula.dtype)), *example
     )
     traced.graph.eliminate_dead_code()
-    loads = (f"tl.load(others[{at}]{' + rows, mask' * rank})" for at, (*_, rank) in enumerate(others))
+    loads = (f"tl.load(others[{at}] + {rank} * rows, mask)" for at, (*_, rank) in enumerate(others))
     sources = iter(["output", *loads])
     lines = ["def loss(output, others, rows, mask):"]
     for node in traced.graph.nodes:
@@ -74,7 +90,9 @@ def _expression(node: Node) -> str:
         raise NotImplementedError(f"{node.target} has no translation")
     # Unlike torch, Triton would let a float64 scalar widen a whole block.
     operands = [it.meta["val"] for it in node.all_input_nodes]
-    dtype = (max(operands, key=Tensor.dim) if name in _COMPARISONS else node.meta["val"]).dtype
+    dtype = (
+        max(operands, key=Tensor.dim) if name in (*_COMPARISONS, "isposinf", "isneginf") else node.meta["val"]
+    ).dtype
     kind = f"tl.{str(dtype).removeprefix('torch.')}".replace("bool", "int1")
 
     def operand(index: int, value: Any) -> str:

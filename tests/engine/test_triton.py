@@ -1,0 +1,183 @@
+"""The Triton kernels against float64 torch: on a GPU if there is one, else in Triton's interpreter."""
+
+import math
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from lossd_service.engine.kernels import triton as handwritten
+from lossd_service.engine.kernels.formula import Dot, Formula
+from lossd_service.engine.kernels.variant import Variant
+from lossd_service.losses import LOSSES, Axes
+
+DEVICE = "cuda:0" if torch.cuda.is_available() else "cpu"
+if DEVICE == "cpu":
+    os.environ.setdefault("TRITON_INTERPRET", "1")
+
+pytestmark = [pytest.mark.triton, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
+CLASSES = [2049, 8193] if DEVICE == "cpu" else [2049, 8193, 32000, 50257, 131072, 300001]
+
+
+def number(value):
+    return torch.tensor(value, dtype=torch.float64, device=DEVICE)
+
+
+def run_softmax(logits, target, **more):
+    from lossd_service.engine.kernels.triton.softmax import cross_entropy
+
+    given = {name: number(it) if isinstance(it, float) else it.to(DEVICE) for name, it in more.items()}
+    out = {
+        "sum": number(0.0),
+        "terms": torch.empty(len(target), device=DEVICE),
+        "gradients.logits": torch.full_like(logits, math.nan, device=DEVICE),
+    }
+    cross_entropy(
+        {"logits": logits.to(DEVICE), "target": target.to(DEVICE), "factor": number(1.0)} | given | out
+    )
+    return [it.cpu().double() for it in out.values()]
+
+
+def assert_rows_close(got, expected, tolerance):
+    """Each row is judged by its own size, so that a confident row's tiny numbers count."""
+    got, expected = got.reshape(len(got), -1), expected.reshape(len(got), -1)
+    assert ((got - expected).abs().amax(1) <= tolerance * expected.abs().amax(1)).all()
+
+
+@pytest.mark.parametrize("classes", CLASSES)
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [
+        (torch.float32, {}),
+        (torch.float16, {"label_smoothing": 0.1}),
+        (torch.bfloat16, {"class_weight": True}),
+        (torch.float32, {"logit_scale": 0.7, "softcap": 20.0, "label_smoothing": 0.2}),
+    ],
+)
+def test_cross_entropy_agrees_with_float64(classes, dtype, options):
+    torch.manual_seed(classes)
+    logits, target = torch.randn(4, classes) * 3, torch.tensor([0, classes - 1, 7, 9])
+    logits[1, -1] = 32  # confident and right
+    logits[2, 11] = 40  # confident and wrong
+    logits, weight = logits.to(dtype), torch.tensor([1.5, 1, 0.25, 0])
+    if "class_weight" in options:
+        options = {"class_weight": torch.rand(classes) + 0.5}
+
+    leaf = logits.double().requires_grad_()
+    z = leaf * options.get("logit_scale", 1)
+    z = options["softcap"] * (z / options["softcap"]).tanh() if "softcap" in options else z
+    class_weight = options["class_weight"].double() if "class_weight" in options else None
+    smoothing = options.get("label_smoothing", 0.0)
+    expected = weight * F.cross_entropy(z, target, class_weight, reduction="none", label_smoothing=smoothing)
+    expected.sum().backward()
+
+    logits[3] = math.nan  # under weight 0
+    total, terms, gradient = run_softmax(logits, target, sample_weight=weight, **options)
+    assert total.item() == pytest.approx(expected.sum().item(), rel=1e-6)
+    assert_rows_close(terms, expected.detach(), 2e-5)
+    assert_rows_close(gradient, leaf.grad, max(2e-5, torch.finfo(dtype).eps))
+
+
+@pytest.mark.parametrize("classes", CLASSES[:2])
+def test_cross_entropy_at_infinities(classes):
+    logits = torch.zeros(7, classes)
+    logits[0, 0] = logits[1, -1] = logits[2, 0] = logits[2, -1] = math.inf
+    logits[3], logits[4, 2:], logits[5, -1], logits[6, 0] = -math.inf, -math.inf, math.nan, -math.inf
+    _, terms, gradient = run_softmax(logits, torch.zeros(7, dtype=torch.int64))
+    expected = [0, math.inf, math.nan, math.nan, math.log(2), math.nan, math.inf]
+    assert terms.tolist() == pytest.approx(expected, nan_ok=True)
+    assert not gradient[0].any()
+    assert gradient[1, [0, 1, -1]].tolist() == [-1, 0, 1]
+    assert gradient[4, :3].tolist() == [-0.5, 0.5, 0]
+
+
+def dot_variant(loss, form, dtype):
+    numbers = [name for name in form.parameters if name in loss.options and loss.options[name].type is float]
+    numbers = [name for name in numbers if not loss.options[name].neutral and loss.options[name].default]
+    flags = [name for name in form.parameters if name in loss.options and loss.options[name].type is bool]
+    formula = Formula(loss.name, loss.forms.index(form), tuple((it, True) for it in flags), dtype, False)
+    shapes = {"features": (130, 37), "coefficients": (37,), "intercept": ()}
+    shapes |= dict.fromkeys([*form.required[1:], "sample_weight"], (130,))
+    wide = dict.fromkeys([*numbers, "factor", "sum", "gradients.intercept"], ()) | {
+        "gradients.coefficients": (37,)
+    }
+    arguments = [(name, getattr(torch, dtype), len(shape)) for name, shape in shapes.items()]
+    arguments += [(name, torch.float64, len(shape)) for name, shape in wide.items()]
+    return Variant(Dot(formula), tuple(arguments), DEVICE), shapes | wide
+
+
+ELEMENTWISE = [
+    pytest.param(loss, form, id=loss.name)
+    for loss in LOSSES.values()
+    for form in loss.linear_forms()
+    if form.axes is Axes.TERM and form.outputs
+]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("loss", "form"), ELEMENTWISE)
+def test_fused_linear_model_agrees_with_the_definition(loss, form, dtype):
+    variant, shapes = dot_variant(loss, form, dtype)
+    variant.check(handwritten.make(variant), shapes)
+
+
+def test_the_check_refuses_a_wrong_kernel():
+    variant, shapes = dot_variant(LOSSES["logistic"], LOSSES["logistic"].forms[0], "float32")
+    kernel = handwritten.make(variant)
+
+    def slightly_wrong(arguments):
+        kernel(arguments)
+        arguments["gradients.coefficients"][-1] *= 1.01
+
+    with pytest.raises(RuntimeError, match=r"gradients\.coefficients"):
+        variant.check(slightly_wrong, shapes)
+
+
+def test_the_kernels_compile_for_hopper(tmp_path):
+    """The interpreter accepts much that the compiler does not. It needs a process without the interpreter."""
+    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, __file__], env=environment, check=True)
+
+
+def compile_for_hopper():
+    """Runs each launcher with a launch that only compiles."""
+    import triton
+    from triton.backends.compiler import GPUTarget
+    from triton.runtime.jit import mangle_type
+
+    from lossd_service.engine.kernels.triton import dot, softmax
+
+    built = []
+
+    class Compiling:
+        def __init__(self, kernel):
+            self.kernel = kernel
+
+        def __getitem__(self, grid):
+            def launch(*given, num_warps, **constants):
+                values = dict(zip(self.kernel.arg_names, given, strict=False))
+                constants |= {name: None for name, it in values.items() if it is None}
+                types = {name: mangle_type(it) for name, it in values.items()} | dict.fromkeys(
+                    constants, "constexpr"
+                )
+                source = triton.compiler.ASTSource(self.kernel, types, constants)
+                built.append(triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": num_warps}))
+
+            return launch
+
+    softmax._cross_entropy, dot._dot = Compiling(softmax._cross_entropy), Compiling(dot._dot)
+    target, weight = torch.zeros(2, dtype=torch.int64), torch.ones(2, dtype=torch.float64)
+    run_softmax(torch.ones(2, 4096), target, class_weight=torch.ones(4096))
+    options = {"label_smoothing": 0.1, "softcap": 9.0, "logit_scale": 2.0}
+    run_softmax(torch.ones(2, 32000).bfloat16(), target, sample_weight=weight, **options)
+    for name, dtype in ("logistic", "float32"), ("log_cosh", "float64"):
+        variant, shapes = dot_variant(LOSSES[name], LOSSES[name].forms[0], dtype)
+        handwritten.make(variant)(variant.sample(shapes))
+    assert [bool(kernel.asm["cubin"]) for kernel in built] == [True] * 4
+
+
+if __name__ == "__main__":
+    compile_for_hopper()
