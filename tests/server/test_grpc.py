@@ -46,6 +46,20 @@ def test_a_request_with_no_message_is_refused(server):
     assert code_of(lambda: call(iter([]))) == "INVALID_ARGUMENT"
 
 
+@pytest.mark.parametrize(
+    ("size", "code"),
+    [
+        (0, "INVALID_ARGUMENT"),
+        (3, "INVALID_ARGUMENT"),
+        (5, "INVALID_ARGUMENT"),
+        (2**63, "RESOURCE_EXHAUSTED"),
+    ],
+)
+def test_pieces_must_add_up_to_their_size(stub, size, code):
+    requests = [pb.LargeBatchRequest(size=size, data=b"\n\0"), pb.LargeBatchRequest(data=b"\n\0")]
+    assert code_of(lambda: list(stub.LargeBatch(iter(requests)))) == code
+
+
 def test_the_catalogue_is_the_same_as_over_rest(server, stub):
     over_rest = raw.get(server, "/v1/losses").json()["losses"]
     listed = stub.ListLosses(pb.ListLossesRequest()).losses

@@ -134,6 +134,26 @@ def test_overload_refuses_large_calls_at_once_and_still_serves_small_ones(tight)
     assert raw.unary(raw.stub_for(tight).Loss, request)["value"] == 0
 
 
+def test_a_flood_of_messages_of_unknown_size_is_refused_before_it_fills_memory(start_server):
+    server = start_server("--max-pending-size", "256MiB")
+    (worker,) = server.workers()
+    assert raw.is_serving(server)
+    message = raw.message(pb.LossRequest, "mse", zeros(32 * MIB)).SerializeToString()
+    before = most = worker.memory_info().rss
+    channels = [raw.channel_to(server) for _ in range(32)]
+    calls = [channel.unary_unary("/lossd.v1.LossService/Loss").future(message) for channel in channels]
+
+    def all_done():
+        nonlocal most
+        most = max(most, worker.memory_info().rss)
+        return all(call.done() for call in calls)
+
+    eventually(all_done)
+    assert {call.code().name for call in calls} <= {"OK", "UNAVAILABLE"}
+    assert "OK" in {call.code().name for call in calls}
+    assert most - before < 512 * MIB  # of the 1,024 that were sent
+
+
 def test_a_body_that_does_not_come_gives_its_room_back(tight):
     with Socket(tight.http_port, head("/v1/gradient/mse", 8 * MIB, BINARY)):
         eventually(lambda: pending(tight) >= 16 * MIB)

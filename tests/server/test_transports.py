@@ -1,6 +1,7 @@
 """Every transport gives the known answers, and one call's trouble stays its own."""
 
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from urllib.parse import urlencode
 
 import known_answers
@@ -96,6 +97,28 @@ def test_protobuf_batch_over_http(server):
 def test_grpc_batch(stub):
     reply = stub.Batch(pb.BatchRequest(calls=map(call_of, ARRAY_VECTORS)))
     check_all(ARRAY_VECTORS, map(raw.from_outcome, reply.results))
+
+
+@pytest.mark.parametrize("piece", [777, 10**9])
+def test_grpc_large_batch(stub, piece):
+    prediction = np.arange(400_000.0)
+    large = raw.message(
+        pb.Call,
+        "mse",
+        {"prediction": prediction, "target": 0 * prediction},
+        {"reduction": "sum"},
+        gradient=True,
+    )
+    body = pb.BatchRequest(calls=[*map(call_of, ARRAY_VECTORS), large]).SerializeToString()
+    cuts = [0, *range(piece, 50_000, piece), len(body)]
+    requests = [pb.LargeBatchRequest(data=body[start:end]) for start, end in pairwise(cuts)]
+    requests[0].size = len(body)
+    replies = list(stub.LargeBatch(iter(requests)))
+    data = b"".join(reply.data for reply in replies)
+    assert replies[0].size == len(data) > 2 * max(len(reply.data) for reply in replies)
+    *small, last = map(raw.from_outcome, pb.BatchResponse.FromString(data).results)
+    check_all(ARRAY_VECTORS, small)
+    assert np.array_equal(last["gradients"]["prediction"], 2 * prediction)
 
 
 def test_grpc_stream_matches_replies_by_id(stub):

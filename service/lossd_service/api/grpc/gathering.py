@@ -56,9 +56,9 @@ class Gathering:
 
 def _serve(ticket: Ticket, form: Form, message: bytes, future: asyncio.Future[Reply]) -> None:
     if not future.cancelled():
-        ticket.serve(form, message, partial(_settle, future))
+        ticket.serve(form, message, partial(settle, future))
 
 
-def _settle(future: asyncio.Future[Reply], reply: Reply) -> None:
+def settle(future: asyncio.Future[Reply], reply: Reply) -> None:
     if not future.cancelled():
         future.set_result(reply)

@@ -62,9 +62,9 @@ class Guard:
         """A handler for another method with one reply."""
         return grpc.stream_unary_rpc_method_handler(self._guarded(method, operation, None))
 
-    def streaming(self, method: Method, operation: str) -> grpc.RpcMethodHandler:
-        """A handler for a method that writes its own replies."""
-        return grpc.stream_stream_rpc_method_handler(self._guarded(method, operation, None))
+    def streaming(self, method: Method, operation: str, loss: str | None = None) -> grpc.RpcMethodHandler:
+        """A handler for a method that writes its own replies. `loss` is as for a ticket."""
+        return grpc.stream_stream_rpc_method_handler(self._guarded(method, operation, loss))
 
     async def read_request(self, context: Context, kind: type[M]) -> M:
         return wire.parse(kind, await self._read_one(context, 0))

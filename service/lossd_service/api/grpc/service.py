@@ -1,6 +1,6 @@
 """The methods of `lossd.v1.LossService`, and what a server needs to serve them."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import grpc
 
@@ -11,6 +11,7 @@ from lossd.tensors import Buffer
 from lossd.v1 import lossd_pb2 as pb
 from lossd_service.api.grpc.forms import ManyCalls, OneCall
 from lossd_service.api.grpc.guard import Context, Guard, Methods
+from lossd_service.api.grpc.large_batch import serve_large_batch
 from lossd_service.api.grpc.standard import standard_services
 from lossd_service.api.grpc.stream import Stream
 from lossd_service.api.grpc.tensors import tensor_methods
@@ -63,6 +64,7 @@ def call_methods(guard: Guard) -> Methods:
         "Loss": guard.calls(lambda: OneCall(gradient=False), "loss"),
         "Gradient": guard.calls(lambda: OneCall(gradient=True), "gradient"),
         "Batch": guard.calls(ManyCalls, "batch"),
+        "LargeBatch": guard.streaming(partial(serve_large_batch, guard), "batch", loss=""),
         "Stream": guard.streaming(stream, "other"),
         "ListLosses": guard.unary(list_losses, "other"),
     }
