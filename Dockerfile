@@ -38,5 +38,5 @@ VOLUME ["/var/lib/lossd", "/var/cache/lossd"]
 EXPOSE 8000 50051
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \
     CMD curl -fsSk --noproxy '*' "http${LOSSD_TLS_CERT:+s}://127.0.0.1:${LOSSD_HTTP_PORT:-8000}/readyz"
-ENTRYPOINT ["tini", "--", "lossd"]
+ENTRYPOINT ["tini", "-s", "--", "lossd"]
 CMD ["serve"]

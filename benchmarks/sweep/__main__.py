@@ -88,10 +88,13 @@ def _problems(case: Case, catalogue: Catalogue, reference: lossd.Client) -> list
 
 
 def _time(case: Case, problems: list[Problem], server: Server, empty_call: float) -> Timing:
-    with INTERFACES[case.interface].open(server, *problems) as (work, check):
+    connect = partial(INTERFACES[case.interface].open, server, *problems)
+    with connect() as (work, check):
         median_seconds(work, _SECONDS_A_CASE, check, at_least=1)
-        while _compiling(server):
-            time.sleep(0.5)
+    while _compiling(server):
+        time.sleep(0.5)
+    with connect() as (work, check):
+        check(work())
         eager, compiled = server.blocks("eager"), server.blocks("compiled")
         seconds = median_seconds(work, _SECONDS_A_CASE, check)
         path = (
