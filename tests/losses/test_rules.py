@@ -6,6 +6,8 @@ import math
 import known_answers
 import numpy as np
 import pytest
+import torch
+from losses import references
 from losses.driver import close, same
 from pytest import approx
 
@@ -145,6 +147,22 @@ def test_ctc_sums_every_alignment(engine):
         )
         assert result.value == approx(-math.log(chances.sum()))
         close(result.gradients["logits"], q - np.tensordot(chances, np.eye(3)[paths], 1) / chances.sum())
+
+
+def test_long_ctc_sequences_keep_their_digits_in_float32(engine):
+    random = np.random.default_rng(0)
+    fields = {
+        "logits": 3 * random.standard_normal((5, 600, 30), np.float32),
+        "target": random.integers(1, 30, (5, 120)),
+        "input_lengths": np.array([600, 333, 1, 0, 599]),
+        "target_lengths": np.array([120, 7, 1, 0, 0]),
+    }
+    result = engine.gradient("ctc", **fields, reduction="none")
+    tensors = {name: torch.from_numpy(it) for name, it in fields.items()}
+    tensors["logits"] = tensors["logits"].double().requires_grad_()
+    terms = references.ctc(**tensors)
+    close(result.terms, terms.detach(), 1e-5)
+    close(result.gradients["logits"], torch.autograd.grad(terms.sum(), tensors["logits"])[0], 2e-3)
 
 
 def test_ctc_s_padding_may_hold_any_number(engine):

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from .inputs import Axes, Input, Real
-from .numerics import or_zero
 from .options import class_index
 from .registry import Rule, Terms, Traits, loss
 
@@ -17,8 +16,50 @@ Length = Input("a whole number from 0", torch.ones_like, lambda x: (x >= 0) & (x
 Transcript = replace(Real, domain="a class's index, or padding", ceiling=None, axes=Axes.LIST)
 
 
+class _Lattice:
+    """Steps against states, which are the labels with a blank around each.
+
+    torch's kernel sums the paths up to each cell. The paths onward are the same sums with time and labels
+    reversed, which is quicker than its own backward pass, and gives a masked class no NaN.
+    """
+
+    def __init__(self, log: Tensor, labels: Tensor, steps: Tensor, lengths: Tensor, blank: int) -> None:
+        self.log, self.labels, self.steps, self.lengths, self.blank = log, labels, steps, lengths, blank
+        self.value, self.reaching = self._paths(log, labels)
+
+    def gradient(self) -> Tensor:
+        """By the logits: q, less the share of the paths that emit each class at each step."""
+        log, (count, steps, width) = self.log, self.reaching.shape
+        back = _backwards(self.steps, steps)
+        rewind = (back.clamp(min=0) + steps * torch.arange(count, device=log.device)[:, None]).flatten()
+
+        def rewound(cells: Tensor) -> Tensor:
+            return cells.flatten(0, 1).index_select(0, rewind).view(cells.shape)
+
+        mirror = _backwards(2 * self.lengths + 1, width)[:, None]
+        reversed_labels = self.labels.gather(1, _backwards(self.lengths, self.labels.shape[1]).clamp(min=0))
+        onward = rewound(self._paths(rewound(log), reversed_labels)[1])
+
+        states = torch.stack([torch.full_like(self.labels, self.blank), self.labels], -1).flatten(1)
+        states = states[:, None, :width].expand(-1, steps, -1)
+        through = onward.gather(2, mirror.clamp(min=0).expand_as(states)).add_(self.reaching)
+        through.sub_(log.gather(2, states)).nan_to_num_(-math.inf).masked_fill_(mirror < 0, -math.inf)
+        gradient = log.exp().scatter_add_(2, states, through.softmax(-1).neg_())
+        gradient[(back < 0).nonzero(as_tuple=True)] = 0
+        return gradient
+
+    def _paths(self, log: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        sizes = self.steps.tolist(), self.lengths.tolist()
+        return torch.ops.aten._ctc_loss(log.transpose(0, 1), labels, *sizes, self.blank)
+
+
+def _backwards(lengths: Tensor, size: int) -> Tensor:
+    """For each length, the positions from its last to its first, and then negative numbers."""
+    return lengths[:, None] - 1 - torch.arange(size, device=lengths.device)
+
+
 def _lattices(shapes: Mapping[str, tuple[int, ...]]) -> int:
-    return 2 * math.prod(shapes["logits"][:-1]) * (2 * math.prod(shapes["target"][-1:]) + 1)
+    return 6 * math.prod(shapes["logits"][:-1]) * (2 * math.prod(shapes["target"][-1:]) + 1)
 
 
 _EXAMPLE = {
@@ -54,18 +95,11 @@ def ctc(logits: Tensor, target: Tensor, input_lengths: Tensor, target_lengths: T
     # Bad and ignored rows get here too, and torch's kernel trusts every index.
     labels = torch.where(is_class & ~padding, target, blank).long()
     labels = torch.nn.functional.pad(labels, (0, 1), value=blank)  # it refuses an empty tensor
-    lengths = in_use.sum(-1).tolist(), (~padding).sum(-1).tolist()
-    with torch.enable_grad():
-        log = logits.log_softmax(-1).requires_grad_()
-        value = torch.ctc_loss(log.transpose(0, 1), labels, *lengths, blank, reduction=0)
-
-    def backward(factor: Tensor) -> Tensor:
-        # torch returns the gradient by the logits here, but with NaN for a masked class.
-        return or_zero(torch.autograd.grad(value, log, factor)[0])
+    lattice = _Lattice(logits.log_softmax(-1), labels, in_use.sum(-1), (~padding).sum(-1), blank)
 
     return Terms(
-        value.detach().relu(),
-        backward=backward,
+        lattice.value.relu(),
+        lattice.gradient,
         rules=[
             Rule("input_lengths", input_lengths <= steps, f"but logits has {steps} steps"),
             Rule(
@@ -81,7 +115,7 @@ def ctc(logits: Tensor, target: Tensor, input_lengths: Tensor, target_lengths: T
             Rule("target", (target != blank) | padding, "which is the blank; only padding may be"),
             Rule("logits", (top > -math.inf) | ~in_use, "masks every class: all its values are -Infinity"),
             Rule("logits", (top < math.inf) | ~in_use, "holds Infinity, so ctc has no defined result"),
-            Rule("target", value.detach() < math.inf, _IMPOSSIBLE),
+            Rule("target", lattice.value < math.inf, _IMPOSSIBLE),
         ],
     )
 

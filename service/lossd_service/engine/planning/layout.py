@@ -83,7 +83,7 @@ def lay_out(form: Form, shapes: Mapping[str, Shape], axis: int | None, rows: int
             layout.events[name] = given[-1:]
         else:
             fits, event = expected[axes]
-            if not any(alike(given, one) for one in fits) and (math.prod(shape) or math.prod(given)):
+            if not any(alike(given, one) for one in fits) and not (0 in shape and 0 in given):
                 advice = _other_axis(shape, given) if axes is Axes.LABEL else ""
                 raise _misfit(name, given, f"{fits[0]} to go with {first} of shape {shape}{advice}")
             if event is not None:
