@@ -109,12 +109,18 @@ def encode_call(loss: str, gradient: bool, tensors: Mapping[str, Any], options: 
     return pieces
 
 
-def encode_batch(calls: Iterable[list[Buffer]], id: int = 0, timeout: float = 0.0) -> bytes:
-    """A batch of encoded calls; with an id or a timeout, a `StreamRequest`."""
+def batch_pieces(calls: Iterable[list[Buffer]]) -> list[Buffer]:
+    """The pieces of a `BatchRequest` of these encoded calls."""
     pieces: list[Buffer] = []
     for call in calls:
         pieces.append(wire.prefix(_CALLS, sum(map(len, call))))
         pieces += call
+    return pieces
+
+
+def encode_batch(calls: Iterable[list[Buffer]], id: int = 0, timeout: float = 0.0) -> bytes:
+    """A batch of encoded calls; with an id or a timeout, a `StreamRequest`."""
+    pieces = batch_pieces(calls)
     if id or timeout:
         pieces.append(StreamRequest(id=id, timeout=timeout).SerializeToString())
     return b"".join(pieces)

@@ -1,4 +1,4 @@
-"""The gRPC transport. Calls, one or many, go as a `Batch`."""
+"""The gRPC transport. Calls, one or many, go as a `Batch`, and a large one in pieces as a `LargeBatch`."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -14,11 +14,13 @@ from lossd.client.request import SMALL, Outcome, Request
 from lossd.client.transports.connection import Connection, Disconnected, Untrusted, read_outcomes, time_left
 from lossd.client.transports.endpoint import Endpoint
 from lossd.client.transports.fork_gate import gate
-from lossd.messages.wire import prefix
-from lossd.tensors import DTYPE_NAMES, Ref, StoredTensor, pieces
+from lossd.messages import wire
+from lossd.tensors import DTYPE_NAMES, Buffer, Ref, StoredTensor, coalesced, pieces
 from lossd.v1 import lossd_pb2 as pb
 
-_MAX_MESSAGE_SIZE = 2**31 - 2**20
+_LARGE, _PIECE = 4 << 20, 1 << 20
+_UPLOAD_PIECE = 256 << 10  # an upload may exceed a low --max-request-size, but none of its messages may
+_REPLY_DATA = pb.LargeBatchResponse.DATA_FIELD_NUMBER
 _BROKEN = ("UNAVAILABLE", "CANCELLED", "UNKNOWN", "INTERNAL")  # how a killed worker or replica shows
 _OPTIONS = (
     ("grpc.max_send_message_length", -1),
@@ -52,14 +54,13 @@ class GrpcConnection:
             self._batch: Any = self._channel.unary_unary(f"/{messages.SERVICE}/Batch")
 
     def calls(self, requests: list[Request], deadline: float) -> list[Outcome]:
-        if requests[0].size > _MAX_MESSAGE_SIZE:
-            raise errors.ResourceExhausted(
-                f"the call has {requests[0].size:,} bytes, more than a gRPC message can hold; "
-                "use `evaluate`, or store its tensors with `put`"
-            )
-        message = messages.encode_batch([request.encode() for request in requests])
-        announced = (("lossd-size", str(len(message))),) if len(message) > SMALL else ()
-        reply = self._invoke(self._batch, message, deadline, announced)
+        parts = messages.batch_pieces([request.encode() for request in requests])
+        if requests[0].size > _LARGE:
+            reply = self._invoke(self._large_batch, parts, deadline)
+        else:
+            message = b"".join(parts)
+            announced = (("lossd-size", str(len(message))),) if len(message) > SMALL else ()
+            reply = self._invoke(self._batch, message, deadline, announced)
         return read_outcomes(reply, len(requests), self._url)
 
     def losses(self, name: str | None, deadline: float) -> list[dict[str, Any]]:
@@ -70,8 +71,8 @@ class GrpcConnection:
         def parts() -> Iterator[bytes]:
             tensor = pb.Tensor(dtype=DTYPE_NAMES[array.dtype], shape=array.shape)
             yield pb.PutTensorRequest(tensor=tensor, temporary=temporary).SerializeToString()
-            for piece in pieces(array, SMALL * 2):
-                yield prefix(pb.PutTensorRequest.DATA_FIELD_NUMBER, len(piece)) + piece
+            for piece in pieces(array, _UPLOAD_PIECE):
+                yield wire.prefix(pb.PutTensorRequest.DATA_FIELD_NUMBER, len(piece)) + piece
 
         reply = self._invoke(self._channel.stream_unary(f"/{messages.SERVICE}/PutTensor"), parts(), deadline)
         return messages.read_stored(pb.PutTensorResponse.FromString(reply).tensor)
@@ -91,6 +92,26 @@ class GrpcConnection:
             self._channel.close()
 
     abort = close
+
+    def _large_batch(self, parts: list[Buffer], timeout: float, metadata: Any) -> Buffer:
+        def requests() -> Iterator[bytes]:
+            yield pb.LargeBatchRequest(size=sum(map(len, parts))).SerializeToString()
+            for part in coalesced(parts):
+                view = memoryview(part)
+                for start in range(0, len(view), _PIECE):
+                    piece = view[start : start + _PIECE]
+                    yield wire.prefix(pb.LargeBatchRequest.DATA_FIELD_NUMBER, len(piece)) + piece
+
+        rpc: Any = self._channel.stream_stream(f"/{messages.SERVICE}/LargeBatch")
+        reply, received = memoryview(b""), 0
+        for message in rpc(requests(), timeout, metadata):
+            spans, rest = wire.split(message, (0, len(message)), _REPLY_DATA, 1, "data fields")
+            if rest:
+                reply = np.empty(wire.parse(pb.LargeBatchResponse, rest).size, np.uint8).data
+            for start, end in spans:
+                reply[received : received + end - start] = memoryview(message)[start:end]
+                received += end - start
+        return reply[:received]
 
     def _unary(self, method: str, request: Any, deadline: float) -> bytes:
         rpc: Any = self._channel.unary_unary(f"/{messages.SERVICE}/{method}")
