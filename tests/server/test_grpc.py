@@ -60,6 +60,18 @@ def test_pieces_must_add_up_to_their_size(stub, size, code):
     assert code_of(lambda: list(stub.LargeBatch(iter(requests)))) == code
 
 
+def test_thousands_of_rpcs_at_once_all_wait_their_turn(server):
+    (worker,) = server.workers()
+    request, stubs = raw.message(pb.LossRequest, "mse", SMALL_CALL), [raw.stub_for(server) for _ in range(8)]
+    assert all(stub.Loss(request).result.sum == 17 for stub in stubs)
+    worker.suspend()
+    try:
+        calls = [stub.Loss.future(request) for stub in stubs for _ in range(300)]
+    finally:
+        worker.resume()
+    assert {call.code().name for call in calls} == {"OK"}
+
+
 def test_the_catalogue_is_the_same_as_over_rest(server, stub):
     over_rest = raw.get(server, "/v1/losses").json()["losses"]
     listed = stub.ListLosses(pb.ListLossesRequest()).losses

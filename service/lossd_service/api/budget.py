@@ -14,6 +14,7 @@ class Budget:
         self.limit = limit
         self.held = 0
         self.last_large = 0.0  # when a request last took more than a little
+        self.last_overload = 0.0
         self.shares = [0] if shares is None else shares
         self._worker = worker
         self._limit_for_large = limit - limit // 16  # the rest is kept for small requests
@@ -30,7 +31,10 @@ class Budget:
             may_use_the_rest = new <= _SMALL or total - new <= _SMALL
             if total > self.limit or not may_use_the_rest:
                 self.shares[self._worker] = self.held
-                raise self.too_large(new) if new > self.limit else self.overloaded()
+                if new > self.limit:
+                    raise self.too_large(new)
+                self.last_overload = time.monotonic()
+                raise self.overloaded()
         if new > _SMALL:
             self.last_large = time.monotonic()
         self.held = held

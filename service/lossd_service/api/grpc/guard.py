@@ -48,7 +48,7 @@ class Guard:
             try:
                 ticket.admit((size or guess) * MESSAGE_COST * (1 if operation == "loss" else 2))
                 is_admitted = True
-                message = await self._read_one(context, size or guess)
+                message = await self._read_one(context, size or guess, is_new_work=True)
             except Unavailable:  # if it was admitted, it was cut off for being large
                 guesses.note(context, guess or (guesses.latest if is_admitted else 0))
                 raise
@@ -67,10 +67,10 @@ class Guard:
         return grpc.stream_stream_rpc_method_handler(self._guarded(method, operation, loss))
 
     async def read_request(self, context: Context, kind: type[M]) -> M:
-        return wire.parse(kind, await self._read_one(context, 0))
+        return wire.parse(kind, await self._read_one(context, 0, is_new_work=False))
 
-    async def _read_one(self, context: Context, size: int) -> bytes:
-        message = await self.transfers.read(context, size)
+    async def _read_one(self, context: Context, size: int, is_new_work: bool) -> bytes:
+        message = await self.transfers.read(context, size, True, is_new_work)
         if message is None:
             raise InvalidArgument("the request has no message")
         return message

@@ -21,6 +21,8 @@ from lossd_service.api.oip import protos as oip_protos
 from lossd_service.api.ticket import Ticket
 from lossd_service.engine import catalogue
 
+_STREAMS = 256
+
 
 def create_handlers(guard: Guard) -> list[grpc.GenericRpcHandler]:
     """All services, for `add_generic_rpc_handlers`."""
@@ -42,7 +44,11 @@ def server_options(limits: Limits) -> list[tuple[str, int]]:
         ("grpc.max_send_message_length", -1),
         ("grpc.max_metadata_size", MAX_HEADERS_SIZE),
         ("grpc.absolute_max_metadata_size", MAX_HEADERS_SIZE),
-        ("grpc.max_concurrent_streams", 1024),
+        # RPCs wait inside grpcio until the loop takes them, and past 1,000 it would end them as CANCELLED.
+        # So callers are held back by their connection's limit, and that queue has room for 64 of them.
+        ("grpc.max_concurrent_streams", _STREAMS),
+        ("grpc.server.max_pending_requests", 64 * _STREAMS),
+        ("grpc.server.max_pending_requests_hard_limit", 64 * _STREAMS),
         ("grpc.server_handshake_timeout_ms", idle),
         ("grpc.max_connection_idle_ms", idle),
         ("grpc.keepalive_time_ms", max(idle, 1000)),

@@ -18,6 +18,7 @@ from lossd_service.api.gateway import Gateway
 
 MESSAGE_COST = 3  # the times that grpcio holds a message while it hands it over
 _WATCH_EVERY = 0.05
+_OVERLOAD_SECONDS = 1
 _SIZE_PER_IDLE_TIMEOUT = 8 << 20  # a large message gets one more --idle-timeout for each of these
 
 
@@ -26,6 +27,7 @@ class _Transfer:
     task: asyncio.Task[Any]
     size: int
     due: bool
+    is_new_work: bool
     first_seen: float | None = None
     error: LossdError | None = None
 
@@ -43,19 +45,21 @@ class Transfers:
         self._watching = False
         self._floor: int | None = None  # the least heap since transfers began to linger
 
-    async def read(self, context: grpc.aio.ServicerContext, size: int = 0, due: bool = True) -> Any:
+    async def read(
+        self, context: grpc.aio.ServicerContext, size: int = 0, due: bool = True, is_new_work: bool = False
+    ) -> Any:
         """The next message, of the declared `size`, or None. One that is not `due` may take forever."""
-        message = await self._watched(context.read(), size, due)
+        message = await self._watched(context.read(), size, due, is_new_work)
         return None if message is grpc.aio.EOF else message
 
     async def write(self, context: grpc.aio.ServicerContext, message: bytes) -> None:
         """Gives a caller that does not read as long as one that does not write."""
-        await self._watched(context.write(message), len(message) or 1, due=True)
+        await self._watched(context.write(message), len(message) or 1, due=True, is_new_work=False)
 
-    async def _watched(self, operation: Awaitable[Any], size: int, due: bool) -> Any:
+    async def _watched(self, operation: Awaitable[Any], size: int, due: bool, is_new_work: bool) -> Any:
         task = asyncio.current_task()
         assert task is not None
-        transfer = _Transfer(task, size, due)
+        transfer = _Transfer(task, size, due, is_new_work)
         self._transfers[transfer] = None
         if not self._watching:
             self._watching = True
@@ -76,10 +80,8 @@ class Transfers:
             self._gateway.loop.call_later(_WATCH_EVERY, self._watch)
         unexplained = self._measure()
         lingering = [transfer for transfer in self._transfers if transfer.first_seen is not None]
-        if unexplained > self._allowance():
-            unsized = [transfer for transfer in lingering if not transfer.size]
-            for transfer in unsized[len(unsized) // 2 :]:
-                transfer.refuse(self._gateway.budget.overloaded())
+        for transfer in self._to_refuse([t for t in lingering if not t.size], unexplained, now):
+            transfer.refuse(self._gateway.budget.overloaded())
         for transfer in self._transfers:
             transfer.first_seen = transfer.first_seen or now
             allowed = limits.idle_timeout * (1 + (transfer.size or unexplained) / _SIZE_PER_IDLE_TIMEOUT)
@@ -89,6 +91,13 @@ class Transfers:
                 transfer.refuse(limits.stalled())
         if not lingering:
             self._floor = self._heap_in_use() if self._transfers else None
+
+    def _to_refuse(self, unsized: list[_Transfer], unexplained: int, now: float) -> list[_Transfer]:
+        if unexplained > self._allowance():
+            return unsized[len(unsized) // 2 :]
+        if now - self._gateway.budget.last_overload < _OVERLOAD_SECONDS:
+            return [transfer for transfer in unsized if transfer.is_new_work][1:]  # they would find no room
+        return []
 
     def _measure(self) -> int:
         if self._floor is None or not self._transfers:
