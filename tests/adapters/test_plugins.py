@@ -6,10 +6,12 @@ import subprocess
 import sys
 import time
 import urllib.request
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from servers import PATIENCE, Server
 
 import lossd
@@ -71,7 +73,7 @@ def test_it_is_compiled_like_any_other(served):
 
 
 def compiled(server):
-    return get(server, "/v1/info")["compiled"]
+    return get(server, "/v1/info")["engine"]["compiled"]
 
 
 def test_a_broken_plug_in_stops_the_server_with_its_name(tmp_path):
@@ -86,6 +88,12 @@ def test_a_broken_plug_in_stops_the_server_with_its_name(tmp_path):
         failure.value
     )
     assert "Traceback" not in str(failure.value)
+
+
+def test_a_function_that_reduces_its_terms_fails_instead_of_giving_a_wrong_number():
+    form = replace(LOSSES["mse"].forms[0], function=lambda prediction, target: (prediction - target).mean())
+    with pytest.raises(TypeError, match="one number a term"):
+        form.evaluate({"prediction": torch.ones(3), "target": torch.ones(3)})
 
 
 def mse(prediction, target): ...
