@@ -59,7 +59,6 @@ def _every_loss() -> list[Problem]:
             for loss in reference.losses()
             for shape, dtype in ((SMALL, "float32"), ((7, 33), "float64"), ((61, 257), "float32"))
             for gradient in {False, loss["differentiable"]}
-            if np.ndim(loss["example"][loss["forms"][0][0]]) <= 2
         ]
 
 

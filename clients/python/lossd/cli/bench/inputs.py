@@ -18,8 +18,12 @@ def draw_call(
     axis = defaults.get("axis") or -1
     with suppress(ValueError):  # the server will say what is wrong with it
         axis = int(call.get("axis", axis))
-    axis %= len(shape)
     first = examples[description["forms"][0][0]]
+    if (
+        first.ndim == 3 and len(shape) == 2
+    ):  # sequences: they get the example's steps, and room for its labels
+        shape = (shape[0], first.shape[1], max(shape[1], first.shape[2]))
+    axis %= len(shape)
 
     for name, example in examples.items():
         if kinds[name] == "shared":
