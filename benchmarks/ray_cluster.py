@@ -28,7 +28,7 @@ _CONFIG = Path(__file__).parents[1] / "deploy/ray/serve.yaml"
 _PROGRAMS = Path(sys.executable).parent
 _METRICS_PORT = 8080
 _TOKEN = secrets.token_hex()  # Ray's own, between the parts of this cluster
-_PATIENCE = 180
+_PATIENCE = 300
 
 
 def is_isolated() -> bool:

@@ -6,6 +6,8 @@ grpc_options:
   port: 50051
   grpc_servicer_functions: [lossd_service.ray.relay.add_services]
   enable_reflection: false # lossd's own answers instead, and asks for the key
+logging_config:
+  enable_access_log: false # the proxy's; lossd's is the argument access-log
 
 applications:
   - name: lossd

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from benchmarks.ray_cluster import ISOLATED
 
-pytestmark = pytest.mark.external
+pytestmark = [pytest.mark.external, pytest.mark.filterwarnings("ignore::DeprecationWarning:ray")]
 
 VALID = {"data-dir": "/mnt/lossd", "api-key": ["old", "new"]}
 
@@ -15,10 +15,13 @@ VALID = {"data-dir": "/mnt/lossd", "api-key": ["old", "new"]}
 @pytest.fixture
 def app(monkeypatch):
     """Building the application starts nothing."""
+    import ray
+
     from lossd_service.ray.deployment import app
 
     monkeypatch.delenv("LOSSD_API_KEY", raising=False)
-    return app
+    yield app
+    assert not ray.is_initialized()
 
 
 @pytest.mark.parametrize(

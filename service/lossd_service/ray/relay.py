@@ -76,7 +76,7 @@ class _Context(ExitStack):
         super().__init__()
         self._messages = _once(request) if isinstance(request, bytes) else request
         self._rays = rays
-        self.invocation_metadata = rays.invocation_metadata
+        self.invocation_metadata, self.peer = rays.invocation_metadata, rays.peer
         self.replies: asyncio.Queue[bytes | None] = asyncio.Queue()
 
     async def read(self) -> Any:
