@@ -284,7 +284,7 @@ def calls(cache: Path) -> Iterator[Row]:
             works = {who: functools.partial(client.batch, request) for who, client in clients.items()}
             for who, server in servers.items():
                 harness.warm_until_compiled(
-                    server, lambda who=who: harness.median_seconds(works[who], 0.05), 60
+                    server, functools.partial(harness.median_seconds, works[who], 0.05), 60
                 )
             harness.median_seconds(works["lossd, auto"], 4)  # time to try the GPU too
             rounds = [

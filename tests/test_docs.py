@@ -1,4 +1,4 @@
-"""Every `python` and `sh` block of the README and the manual runs, a page at a time, against a live server."""
+"""Every `python` and `sh` block of the README and the manual runs, page by page, against a live server."""
 
 import os
 import re

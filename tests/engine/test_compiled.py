@@ -122,7 +122,7 @@ def test_written_out_functions_are_accurate(name, dtype):
     edges = torch.tensor([0, 1, math.inf, math.nan])
     x = torch.cat([sizes, torch.linspace(0, 4, 50_000), torch.linspace(4, 800, 50_000), edges]).to(dtype)
     x = torch.cat([x, -x])
-    got = lowering.DECOMPOSITIONS["cpu"][getattr(torch.ops.aten, name).default](x)
+    got = lowering.WRITTEN_OUT[getattr(torch.ops.aten, name).default](x)
     with np.errstate(all="ignore"):
         expected = getattr(np, name)(x.numpy().astype(np.longdouble)).astype(got.numpy().dtype)
     np.testing.assert_allclose(got, expected, rtol=4 * limits.eps, atol=3 * limits.tiny)

@@ -77,7 +77,7 @@ class Engine:
     def prepare(
         self, loss: str, gradient: bool, tensors: Mapping[str, Any], options: Mapping[str, Any]
     ) -> Job:
-        """Checks all of a call but its tensors' values. `tensors` are arrays or refs, and are never written to."""
+        """Checks all of a call but its tensors' values. `tensors` are arrays or refs, and stay unchanged."""
         refs: dict[str, str] = {}
         try:
             signature = tuple([(name, array.dtype, array.shape) for name, array in tensors.items()])
@@ -197,9 +197,12 @@ class Engine:
                 return await self._run_on(job, self.gpu.frugal() if frugal else self.gpu)
             except torch.OutOfMemoryError:
                 log.warning("%s ran out of memory for %s", self.gpu.name, job.loss)
-            except RuntimeError as error:
+            except (LossdError, MemoryError):
+                raise
+            except Exception as error:
                 if not await asyncio.to_thread(self.gpu.is_broken):
-                    raise
+                    log.exception("%s failed on %s, so the CPU takes it", job.loss, self.gpu.name)
+                    break
                 log.error("%s is broken: %s", self.gpu.name, error)
                 if self._workshop.observer:
                     self._workshop.observer.device_lost()

@@ -41,7 +41,7 @@ def listen(path: Path, run: Callable[..., Awaitable[Result]]) -> asyncio.Task[No
 
 
 async def hand_over(job: Job, meeting: Path) -> Result | None:
-    """The result from a GPU's worker, or None if none answers. A stored tensor always goes to the same one."""
+    """A GPU worker's result, or None if none answers. A stored tensor always goes to the same one."""
     if not (paths := sorted(meeting.iterdir())):
         return None
     path = paths[zlib.crc32(min(job.refs.values(), default="").encode()) % len(paths)]

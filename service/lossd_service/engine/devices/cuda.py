@@ -24,16 +24,20 @@ def _pinned(shape: Shape, dtype: np.dtype) -> Tensor:
 
 
 class _Transfer(Transfer):
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self._device = device
+
     def send(self, array: np.ndarray | Tensor, shape: Shape, dtype: np.dtype) -> Tensor:
         if isinstance(array, Tensor):
             tensor = array.to(torch_dtype(dtype)).contiguous().view(shape)
             return tensor.clone() if tensor.data_ptr() % 16 else tensor  # kernels load 16 bytes at a time
         staged = _pinned(array.shape, dtype)
         copy(as_array(staged), array)
-        return staged.view(shape).cuda(non_blocking=True)
+        return staged.view(shape).to(self._device, non_blocking=True)
 
     def receive(self, target: np.ndarray, shape: Shape) -> Tensor:
-        tensor = torch.empty(shape, dtype=torch_dtype(target.dtype), device="cuda")
+        tensor = torch.empty(shape, dtype=torch_dtype(target.dtype), device=self._device)
         self.returns.append((target, tensor))
         return tensor
 
@@ -50,6 +54,7 @@ class Cuda(Cpu):
         """`share` of the GPU's memory may hold stored tensors."""
         self.index = torch.device(name).index or 0
         self.name = f"cuda:{self.index}"
+        self.device = torch.device(self.name)
         self._model = torch.cuda.get_device_properties(self.index)
         super().__init__(lanes, int(self._model.total_memory * share))
         self.keeps_stored = True
@@ -73,7 +78,7 @@ class Cuda(Cpu):
             torch.cuda.set_device(self.index)
             self._local.stream = torch.cuda.Stream()
             torch.cuda.set_stream(self._local.stream)
-        transfer = _Transfer()
+        transfer = _Transfer(self.device)
         try:
             yield transfer
             staged = [
@@ -91,7 +96,10 @@ class Cuda(Cpu):
         return self.whole(stored, stored.dtype, True)
 
     def place(self, array: np.ndarray, dtype: np.dtype) -> Tensor:
-        tensor, flat = torch.empty(array.shape, dtype=torch_dtype(dtype), device=self.name), array.reshape(-1)
+        tensor, flat = (
+            torch.empty(array.shape, dtype=torch_dtype(dtype), device=self.device),
+            array.reshape(-1),
+        )
         for start in range(0, len(flat), _UPLOAD_ELEMENTS):
             part = flat[start : start + _UPLOAD_ELEMENTS]
             staged = _pinned(part.shape, dtype)
@@ -102,7 +110,7 @@ class Cuda(Cpu):
         return tensor
 
     def operand_dtype(self, features: np.dtype, coefficients: np.dtype, compute: np.dtype) -> np.dtype:
-        """Products of bfloat16 run on tensor cores and add up in float32. float16 would lose small gradients."""
+        """bfloat16 runs on tensor cores and adds up in float32. float16 would lose small gradients."""
         return BFLOAT16 if features == coefficients == BFLOAT16 else compute
 
     def product(self, left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:

@@ -14,10 +14,11 @@ import filelock
 import torch
 from torch import Tensor
 from torch._functorch.compile_utils import fx_graph_cse
+from torch._inductor.decomposition import decompositions
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from .library import Library
-from .lowering import DECOMPOSITIONS, SETTINGS, hoist
+from .lowering import SETTINGS, SIMPLER, WRITTEN_OUT, hoist
 from .variant import Shapes, Variant
 
 
@@ -33,7 +34,6 @@ class _Positional(torch.nn.Module):
 
 def build(variant: Variant, shapes: Shapes, target: Path, scratch: Path) -> None:
     """Leaves the kernel at `target`, once it agrees with eager on other sizes than it was traced with."""
-    kind = torch.device(variant.device).type
     # Tracing would fix a length of 1, and take two equal lengths for the same axis.
     traced_shapes = variant.resized(
         shapes, lambda n: max(min(n, 1 << 14), 4) | 1, lambda n: max(n, 2) + n % 2
@@ -44,10 +44,11 @@ def build(variant: Variant, shapes: Shapes, target: Path, scratch: Path) -> None
     def function(*tensors: Tensor) -> None:
         variant.formula(dict(zip(example, tensors, strict=True)))
 
-    traced = make_fx(function, DECOMPOSITIONS[kind], "symbolic")(*tensors)
+    traced = make_fx(function, SIMPLER, "symbolic")(*tensors)
     traced = make_fx(torch.func.functionalize(traced), None, "symbolic")(*tensors)
     traced.graph.eliminate_dead_code()
-    if kind == "cpu":
+    if variant.device == "cpu":
+        decompositions.update(WRITTEN_OUT)
         hoist(traced)
     graph = torch.fx.GraphModule(traced, fx_graph_cse(traced.graph))
     free: Any = tuple(
@@ -60,7 +61,7 @@ def build(variant: Variant, shapes: Shapes, target: Path, scratch: Path) -> None
     )
     program = torch.export.export(_Positional(graph), tensors, dynamic_shapes=(free,))
     package = torch._inductor.aoti_compile_and_package(
-        program, package_path=str(scratch / "kernel.pt2"), inductor_configs=dict(SETTINGS[kind])
+        program, package_path=str(scratch / "kernel.pt2"), inductor_configs=dict(SETTINGS)
     )
     with zipfile.ZipFile(package) as archive:
         archive.extractall(scratch / "kernel")

@@ -171,7 +171,7 @@ class Kernels:
 
 
 def _sources(function: object) -> set[Path]:
-    """The files that a loss's definition may draw on: its module's, and those it imports from its package or ours."""
+    """The files that a definition may draw on: its own, and its imports from its package or ours."""
     found, pending = set(), [inspect.getmodule(function), sys.modules["lossd_service.losses.inputs"]]
     packages = (getattr(function, "__module__", "").partition(".")[0], "lossd_service")
     while pending:

@@ -107,7 +107,7 @@ def _sign(x: Tensor) -> Tensor:
 
 
 def hoist(graph: torch.fx.GraphModule) -> None:
-    """Stores whatever gets broadcast. Inductor would work out a row's scalars anew for each of its vectors."""
+    """Stores whatever gets broadcast. Inductor would work out a row's scalars anew for each vector."""
     importlib.import_module("torch._inductor.test_operators")  # defines `realize`
     for node in list(graph.graph.nodes):
         if torch.Tag.pointwise not in getattr(node.target, "tags", ()):
@@ -123,20 +123,22 @@ def hoist(graph: torch.fx.GraphModule) -> None:
     graph.recompile()
 
 
-_EVERYWHERE: dict[Any, Any] = {aten.nan_to_num.default: _nan_to_num, aten.isnan.default: lambda x: x != x}
-DECOMPOSITIONS = {
-    "cpu": _EVERYWHERE
-    | {
-        aten.exp.default: _exp,
-        aten.expm1.default: _expm1,
-        aten.log.default: _log,
-        aten.log1p.default: _log1p,
-        aten.tanh.default: _tanh,
-        aten.sign.default: _sign,
-    },
-    "cuda": _EVERYWHERE,
+# Applied while tracing, on every device.
+SIMPLER: dict[Any, Any] = {
+    aten.nan_to_num.default: _nan_to_num,
+    aten.isnan.default: lambda x: x != x,
+    aten.sign.default: _sign,
 }
-SETTINGS: dict[str, dict[str, Any]] = {
-    "cpu": {"cpp.threads": 1, "cpp.enable_floating_point_contract_flag": "fast"},
-    "cuda": {},
+# Applied on a CPU by Inductor itself, so that the passes before it have a small graph to go through.
+WRITTEN_OUT: dict[Any, Any] = {
+    aten.exp.default: _exp,
+    aten.expm1.default: _expm1,
+    aten.log.default: _log,
+    aten.log1p.default: _log1p,
+    aten.tanh.default: _tanh,
+}
+SETTINGS = {
+    "cpp.threads": 1,
+    "cpp.enable_floating_point_contract_flag": "fast",
+    "cpp.vec_isa_ok": True,  # a compiler that lacks the processor's vectors fails the build, without a trial
 }

@@ -17,7 +17,7 @@ Run = Callable[[Arguments], None]
 
 
 class Variant(NamedTuple):
-    """A formula with its arguments' types and ranks. Sizes and numeric options are free, so variants are few."""
+    """A formula with its arguments' types and ranks. Sizes and numbers are free, so variants are few."""
 
     formula: Formula | Dot
     arguments: tuple[tuple[str, torch.dtype, int], ...]

@@ -82,7 +82,7 @@ class Grid:
         return self._tiled if self.tile and terms_in(block) % self.tile == 0 else self.plan.formula
 
     def shaped(self, name: str, array: Any, block: Block) -> tuple[Any, Shape]:
-        """A block's part of an array or a tensor, with its axes in the kernel's order, and the kernel's shape."""
+        """A block's array or tensor with its axes in the kernel's order, and the kernel's shape."""
         layout, terms = self.plan.layout, terms_in(block)
         event = layout.events.get(name, ())
         if self.formula(block).tile:

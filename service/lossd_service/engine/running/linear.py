@@ -159,7 +159,7 @@ class Linear(Cut):
         check_whole("features", Finite, part, row * part.size, features.shape)
 
     def _output(self, features: Tensor) -> Tensor:
-        """In an earlier block's memory where there is some: large holes in a heap fill up with small things."""
+        """In an earlier block's memory if there is some: a large hole in a heap soon gets split."""
         try:
             output = self._spare.pop()
         except IndexError:

@@ -1,4 +1,4 @@
-"""Hand-written kernels for what Inductor does badly. Importing their modules needs Triton; this one does not."""
+"""Hand-written kernels for what Inductor does badly. Only their own modules import Triton."""
 
 import torch
 

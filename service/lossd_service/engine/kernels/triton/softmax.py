@@ -152,7 +152,7 @@ def _cross_entropy(
 
 
 def launch_shape(classes: int) -> tuple[int, int]:
-    """A block's chunk of a row, and its warps. A row's blocks must all run at once, so there are at most 32."""
+    """A block's chunk of a row, and its warps. A row's blocks run at once, so there are at most 32."""
     chunk = max(min(triton.next_power_of_2(classes), 8192), triton.next_power_of_2(classes) // 32)
     return chunk, min(max(chunk // 1024, 4), 32)
 

@@ -13,7 +13,7 @@ from torch.fx import Node
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from ..formula import Formula
-from ..lowering import DECOMPOSITIONS, aten
+from ..lowering import SIMPLER, WRITTEN_OUT, aten
 
 _NAN = "propagate_nan=tl.PropagateNan.ALL"
 _INFIX = {
@@ -49,7 +49,7 @@ _TEMPLATES = {
 # Operations that come apart into those above.
 _SIMPLER = {
     **get_decompositions([aten.clamp, aten.clamp_min, aten.clamp_max, aten.nan_to_num, aten.sigmoid]),
-    **{it: DECOMPOSITIONS["cpu"][it] for it in (aten.isnan.default, aten.expm1.default, aten.tanh.default)},
+    **{it: (SIMPLER | WRITTEN_OUT)[it] for it in (aten.isnan.default, aten.expm1.default, aten.tanh.default)},
 }
 
 

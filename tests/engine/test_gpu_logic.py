@@ -1,0 +1,201 @@
+"""The GPU's way through the engine, with host memory standing in for the GPU's, so that it runs anywhere.
+
+It covers staging, tiles, resident tensors, fused kernels and faults. test_gpu.py has CUDA itself.
+"""
+
+import contextlib
+import math
+import os
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from losses.calls import FORMS, draw, weights
+from losses.driver import Driver, close, same
+
+from lossd.errors import InvalidArgument, Unavailable
+from lossd.tensors import BFLOAT16, Ref
+from lossd_service.engine.devices import cuda
+from lossd_service.engine.devices.cpu import torch_dtype
+from lossd_service.engine.kernels.variant import Variant
+from lossd_service.engine.planning.plan import make_plan
+from lossd_service.engine.running import joined
+
+pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="test_gpu.py runs the real thing")
+RANDOM = np.random.default_rng(0)
+
+
+class Pretending(Driver):
+    def __init__(self):
+        super().__init__("cuda")
+        self.ran, self.lost, self.store = set(), False, {}
+        self.engine._store, self.engine._workshop.observer = self.store, self
+        self.engine.gpu.tile_terms = 64
+
+    def block(self, path, device, *_):
+        self.ran.add((path, device))
+
+    def device_lost(self):
+        self.lost = True
+
+    def put(self, array):
+        self.store[ref := Ref(f"sha256:{len(self.store)}")] = array
+        return ref
+
+
+@pytest.fixture(scope="module")
+def host():
+    driver = Driver("cpu")
+    yield driver
+    driver.close()
+
+
+@pytest.fixture
+def gpu(host, monkeypatch):
+    for name in ("set_device", "set_stream", "Stream", "current_stream", "synchronize"):
+        monkeypatch.setattr(torch.cuda, name, mock.Mock())
+    monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(
+        torch.cuda, "get_device_properties", lambda _: SimpleNamespace(name="", total_memory=1 << 30)
+    )
+    monkeypatch.setattr(cuda, "_pinned", lambda shape, dtype: torch.empty(shape, dtype=torch_dtype(dtype)))
+    monkeypatch.setattr(
+        cuda.Cuda, "device", property(lambda _: torch.device("cpu"), lambda *_: None), raising=False
+    )
+    monkeypatch.setattr(joined, "SMALL", 0)
+    make_plan.cache_clear()
+    driver = Pretending()
+    yield driver
+    driver.close()
+    make_plan.cache_clear()
+
+
+@pytest.fixture
+def with_triton(gpu, monkeypatch, tmp_path):
+    """Variants are told that they are on a GPU, so that Triton's interpreter gets them."""
+    os.environ.setdefault("TRITON_INTERPRET", "1")
+    on_host = Variant.of
+
+    def as_if(formula, arguments):
+        return on_host(formula, arguments)._replace(
+            device="cpu:0", width=next(iter(arguments.values())).shape[-1]
+        )
+
+    monkeypatch.setattr(Variant, "of", as_if)
+    monkeypatch.setattr(torch.cuda, "get_device_name", str)
+    monkeypatch.setattr(gpu.engine.kernels, "_directory", tmp_path)
+    monkeypatch.setattr(gpu.engine.kernels, "_run_child", mock.Mock(side_effect=RuntimeError))
+
+    def settled(loss, **fields):
+        gpu.gradient(loss, **fields)
+        gpu.engine.kernels.wait()
+        gpu.ran.clear()
+        result = gpu.gradient(loss, **fields)
+        assert gpu.ran == {("triton", "cuda:0")}
+        return result
+
+    return settled
+
+
+@pytest.mark.parametrize("case", FORMS, ids=str)
+def test_sent_and_stored_tensors_give_the_hosts_numbers(case, gpu, host):
+    fields = draw(case, 200) | {"sample_weight": weights(200)}
+    gpu.engine.gpu.block_elements = 150
+    stored = {name: gpu.put(it) if isinstance(it, np.ndarray) else it for name, it in fields.items()}
+    for given in (fields, stored):
+        same(gpu.full(case, given), host.full(case, fields))
+    assert gpu.ran == {("eager", "cuda:0")}
+
+
+@pytest.mark.parametrize("case", [case for case in FORMS if case.form in case.loss.linear_forms()], ids=str)
+def test_linear_models_give_the_hosts_numbers(case, gpu, host):
+    fields = draw(case, 200) | {"sample_weight": weights(200), "l1": 0.1, "l2": 0.2}
+    outputs = fields.pop(case.form.first).shape[1:]
+    fields |= {"coefficients": RANDOM.random((*outputs, 7)), "intercept": RANDOM.random(outputs)}
+    fields["features"] = RANDOM.random((200, 7))
+    fields["features"][1] = math.nan  # under weight 0
+    if case.form.outputs:
+        fields["wrt"] = ["features", "coefficients", "intercept"]
+    gpu.engine.gpu.feature_bytes = 4000
+    for features in (fields["features"], gpu.put(fields["features"])):
+        same(gpu.full(case, fields | {"features": features}), host.full(case, fields))
+    assert gpu.ran == {("eager", "cuda:0")}
+
+
+@pytest.mark.triton
+def test_a_linear_model_with_one_output_is_fused(gpu, with_triton):
+    x, y, w = torch.randn(2100, 500), torch.randint(2, (2100,)), (torch.randn(500) / 9).requires_grad_()
+    (value := F.binary_cross_entropy_with_logits(x @ w + 0.5, y.float())).backward()
+    call = {"features": gpu.put(x.numpy()), "target": gpu.put(y.numpy()), "coefficients": w.detach().numpy()}
+    gpu.engine.gpu.resident_elements = 1 << 20
+    result = with_triton("logistic", intercept=0.5, **call)
+    assert result.value == pytest.approx(value.item(), rel=1e-5)
+    close(result.gradients["coefficients"], w.grad, 1e-5)
+    with pytest.raises(InvalidArgument, match=r"target\[7\] is 2"):
+        gpu.gradient("logistic", intercept=0.5, **call | {"target": np.where(np.arange(2100) == 7, 2, y)})
+
+
+@pytest.mark.triton
+def test_the_output_layer_in_bfloat16(gpu, with_triton, monkeypatch):
+    def mm(left, right, out=None, out_dtype=None):  # only CUDA has `out_dtype`
+        product = left.float() @ right.float()
+        return product.to(left.dtype) if out is None else out.copy_(product)
+
+    monkeypatch.setattr(torch, "mm", mm)
+    hidden, layer = (
+        RANDOM.standard_normal((rows, 520)).astype(BFLOAT16) / BFLOAT16.type(3) for rows in (12, 2100)
+    )
+    x, w = (torch.from_numpy(it.astype(float)).requires_grad_() for it in (hidden, layer))
+    target = RANDOM.integers(2100, size=12)
+    (value := F.cross_entropy(x @ w.T, torch.from_numpy(target))).backward()
+    gpu.engine.gpu.output_bytes, gpu.engine.gpu.resident_elements = 70_000, 1 << 20
+    monkeypatch.setattr("lossd_service.engine.running.cut._LARGE", 1)
+    call = {
+        "features": hidden,
+        "coefficients": gpu.put(layer),
+        "target": target,
+        "wrt": "features,coefficients",
+    }
+    result = with_triton("cross_entropy", **call)
+    assert result.value == pytest.approx(value.item(), rel=1e-5)
+    close(result.gradients["features"], x.grad, 2**-6)
+    close(result.gradients["coefficients"], w.grad, 2**-6)
+
+
+def test_stored_tensors_give_way_in_order_of_use_and_go_with_their_files(gpu):
+    copies, refs = gpu.engine.gpu.copies, [gpu.put(np.full(100, float(n))) for n in range(3)]
+    copies.budget = 1600
+    for n in (0, 1, 0, 2):
+        assert gpu.loss("l1_penalty", coefficients=refs[n]).value == 100 * n
+    assert [copies.peek(gpu.store[ref], np.dtype(float)) is not None for ref in refs] == [True, False, True]
+    gpu.store.clear()
+    assert copies.size == 0
+
+
+@pytest.mark.parametrize(
+    ("faults", "device"),
+    [([torch.OutOfMemoryError], "cuda:0"), ([torch.OutOfMemoryError] * 2, "cpu"), ([RuntimeError], "cpu")],
+)
+def test_a_call_outlives_a_fault_of_the_gpu(faults, device, gpu, monkeypatch):
+    send, pending = cuda._Transfer.send, list(faults)
+
+    def failing(*arguments):
+        if pending:
+            raise pending.pop()
+        return send(*arguments)
+
+    monkeypatch.setattr(cuda._Transfer, "send", failing)
+    assert gpu.loss("mae", prediction=[1, 2, 3], target=[3, 5, 1]).sum == 7
+    assert (gpu.ran, gpu.lost) == ({("eager", device)}, False)
+
+
+def test_a_broken_context_ends_the_worker(gpu, monkeypatch):
+    monkeypatch.setattr(cuda._Transfer, "send", mock.Mock(side_effect=RuntimeError))
+    torch.cuda.synchronize.side_effect = RuntimeError
+    with pytest.raises(Unavailable):
+        gpu.loss("mae", prediction=[1], target=[3])
+    assert gpu.lost
