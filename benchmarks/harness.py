@@ -108,6 +108,15 @@ def warm_until_compiled(server: Server, large_call: Callable[[], object], patien
     return False
 
 
+def wait_for_builds(server: Server) -> bool:
+    """Returns once no worker is building a kernel, which it does in a child. Tells whether one was."""
+    waited = False
+    while any(worker.children() for worker in server.process.children()):
+        waited = True
+        time.sleep(0.5)
+    return waited
+
+
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]

@@ -1,6 +1,6 @@
 """What lossd must withstand: a soak, overload, huge neighbours, restarts and stalled connections.
 
-Each test starts its own servers on loopback. Needs Linux, and Debian's nghttp2-client and nginx-light.
+Each test starts its own servers on loopback. Needs Linux, and Debian's wrk, nghttp2-client and nginx-light.
 The exit status is 1 if anything did not hold.
 """
 

@@ -51,9 +51,13 @@ def steady_small_calls(server: Server, way: str, seconds: float) -> dict[int, fl
 
 
 def compile_cross_entropy(server: Server) -> None:
+    """For large calls and for small ones, so that no compiler runs beside a test."""
     exchange = wire.rest_binary(cross_entropy(WIDE))
     if not harness.warm_until_compiled(server, lambda: wire.post(server, exchange)):
         raise SystemExit("lossd's compiled path never served")
+    loads.http_rate(server, wire.rest_json(cross_entropy(SMALL)), 1)
+    loads.grpc_rate(server, wire.grpc_unary(cross_entropy(SMALL)), 1)
+    harness.wait_for_builds(server)
 
 
 def resident(workers: Sequence[psutil.Process]) -> int:

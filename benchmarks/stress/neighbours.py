@@ -1,21 +1,22 @@
 """Small calls on the very worker that is busy with 200 MB calls, one after another."""
 
-import dataclasses
 import multiprocessing
 import os
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache
+from functools import cache, partial
 
 import psutil
 
+import lossd
 from benchmarks import harness, loads, wire
-from benchmarks.harness import Server, WrongReply, figure
+from benchmarks.harness import Server, figure, median_seconds
 from benchmarks.problem import HUGE, cross_entropy
 from benchmarks.stress.common import STEADY_RATE, Finding, compile_cross_entropy, steady_small_calls
 
 _LIMIT_MS = 10
-_WAYS = {"REST": wire.rest_binary, "gRPC": wire.grpc_unary}
+_WAYS = ("REST", "gRPC")
+_UNARY = "single-message gRPC"  # as other clients may send it; lossd's own sends a large call in pieces
 
 
 def neighbours(seconds: float) -> Iterator[Finding]:
@@ -23,7 +24,7 @@ def neighbours(seconds: float) -> Iterator[Finding]:
     sender = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), os.nice, (10,))
     with harness.lossd_server("--workers", 1) as server, sender:
         compile_cross_entropy(server)
-        for large_way in _WAYS:
+        for large_way in (*_WAYS, _UNARY):
             send = (_send_large, large_way, server.http_port, server.grpc_port)
             sender.submit(*send, 0).result()
             for small_way in _WAYS:
@@ -38,18 +39,25 @@ def neighbours(seconds: float) -> Iterator[Finding]:
                 )
 
 
+_huge = cache(partial(cross_entropy, HUGE))
+
+
+def _send_large(way: str, http_port: int, grpc_port: int, seconds: float) -> float:
+    """The median in milliseconds. Replies are checked only before the test, to leave no gap between calls."""
+    server, problem = Server(psutil.Process(), http_port, grpc_port), _huge()
+    if way == _UNARY:
+        exchange = _huge_message()
+        with loads.caller(server, exchange) as call:
+            return 1e3 * median_seconds(call, seconds, None if seconds else exchange.check, at_least=1)
+
+    def check(result: lossd.Result) -> None:
+        problem.check(result.value, result.gradients)
+
+    with lossd.Client(server.http if way == "REST" else server.grpc, retries=0) as client:
+        send = partial(client.gradient, problem.loss, **problem.inputs)
+        return 1e3 * median_seconds(send, seconds, None if seconds else check, at_least=1)
+
+
 @cache
-def _huge(way: str) -> wire.Exchange:
-    return _WAYS[way](cross_entropy(HUGE))
-
-
-def _send_large(way: str, http_port: int, grpc_port: int, seconds: int) -> float:
-    """Replies are checked in full before the test, and only by size in it, to leave no gap between calls."""
-    exchange = _huge(way)
-
-    def check_size(reply: bytes) -> None:
-        if len(reply) < 4 * HUGE[0] * HUGE[1]:
-            raise WrongReply(f"the reply has only {len(reply)} bytes")
-
-    sent = dataclasses.replace(exchange, check=check_size) if seconds else exchange
-    return loads.large_latency(Server(psutil.Process(), http_port, grpc_port), sent, seconds)
+def _huge_message() -> wire.Exchange:
+    return wire.grpc_unary(_huge())

@@ -91,8 +91,7 @@ def _time(case: Case, problems: list[Problem], server: Server, empty_call: float
     connect = partial(INTERFACES[case.interface].open, server, *problems)
     with connect() as (work, check):
         median_seconds(work, _SECONDS_A_CASE, check, at_least=1)
-    while _compiling(server):
-        time.sleep(0.5)
+    harness.wait_for_builds(server)
     with connect() as (work, check):
         check(work())
         eager, compiled = server.blocks("eager"), server.blocks("compiled")
@@ -102,11 +101,6 @@ def _time(case: Case, problems: list[Problem], server: Server, empty_call: float
         )
     moved = sum(a.nbytes * (1 + (name in p.gradients)) for p in problems for name, a in p.inputs.items())
     return Timing(case, len(problems), seconds, empty_call + moved * _copy_cost(moved.bit_length()), path)
-
-
-def _compiling(server: Server) -> bool:
-    """A worker builds its kernels in a child."""
-    return any(worker.children() for worker in server.process.children())
 
 
 def _empty_call(server: Server) -> float:
