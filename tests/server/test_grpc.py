@@ -69,7 +69,7 @@ def test_thousands_of_rpcs_at_once_all_wait_their_turn(server):
         calls = [stub.Loss.future(request) for stub in stubs for _ in range(300)]
     finally:
         worker.resume()
-    assert {call.code().name for call in calls} == {"OK"}
+    assert {call.details() or call.code().name for call in calls} == {"OK"}
 
 
 def test_the_catalogue_is_the_same_as_over_rest(server, stub):

@@ -26,7 +26,8 @@ Reply = list[Buffer] | LossdError
 
 _REQUEST_OVERHEAD = 16 << 10  # the objects and buffers that any request has
 _CALL_OVERHEAD = 2 << 10
-_HEAVY = 1 << 20  # more bytes than this are decoded or encoded on a thread
+_HEAVY = 1 << 20  # a larger body is decoded on a thread
+_HEAVY_REPLY = 3 << 20  # and a reply that needs more memory is encoded there
 _CALLS_PER_TURN = 256  # of a long batch, before other requests get a turn
 
 log = logging.getLogger("lossd")
@@ -195,7 +196,7 @@ class Ticket:
         form, outcomes = self._form, self.outcomes
         try:
             weight = self._reply_size * form.reply_cost + len(outcomes) * _CALL_OVERHEAD
-            if weight <= _HEAVY or form.only_views:
+            if weight <= _HEAVY_REPLY or form.only_views:
                 self._reply(form.encode(outcomes))
             else:
                 self._on_thread(partial(form.encode, outcomes), self._reply)

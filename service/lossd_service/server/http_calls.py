@@ -5,7 +5,6 @@ calls is answered here, through the same `Exchange` that the ASGI app uses. One 
 has an escaped path is left to uvicorn and the app.
 """
 
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from lossd.tensors import Buffer
 from lossd_service.api.access import Headers
 from lossd_service.api.form import Form
 from lossd_service.api.rest.exchange import (
+    SLICE,
     Exchange,
     Response,
     Route,
@@ -27,7 +27,6 @@ from lossd_service.api.ticket import Cancelled, Reply, Ticket
 from lossd_service.server.http_bodies import BodyReader, after_a_breath
 from lossd_service.server.http_guards import GuardedProtocol
 
-_ONE_WRITE = 64 << 10
 _WORTH_DIRECT_READS = 256 << 10
 
 
@@ -50,7 +49,7 @@ class _Call:
         self.keep_alive = True
         self.response_complete = False
         self.exchange: Exchange | None = None  # while the body is being read
-        self.unsent: Iterator[Buffer] | None = None
+        self.unsent: list[Buffer] | None = None  # the reply's slices, last first
         self.error: LossdError | None = None
 
 
@@ -196,37 +195,33 @@ class CallProtocol(GuardedProtocol):
             self._respond(call, response_of(reply, call.ticket, call.form))
 
     def _respond(self, call: _Call, response: Response) -> None:
-        transport = self.transport
-        if transport.is_closing():
-            return
         call.exchange, call.error = None, response.error
         size = sum(map(len, response.pieces))
         closing = b"" if call.keep_alive else b"connection: close\r\n"
         head = self.head_of(response, size, b"x-request-id: %b\r\n%b" % (call.ticket.id, closing))
-        if size > _ONE_WRITE:
-            transport.write(head)
-            call.unsent = response.slices()
-            self._write_more()
-            return
-        transport.write(b"".join([head, *response.pieces]))
-        if self.flow.write_paused:
-            call.unsent = iter(())
+        if size <= SLICE:
+            call.unsent = [b"".join([head, *response.pieces])]
         else:
-            self._finish(call)
+            call.unsent = [head, *response.slices()][::-1]
+        if call.error is None:
+            self.loop.call_soon(self._write_more)  # so a block's replies leave in a burst, not one by one
+        else:
+            self._write_more()
 
     def _write_more(self) -> None:
-        """Writes a slice a turn, and keeps the ticket open until a slow reader has had them all."""
-        call = self._call
-        if call is None or call.unsent is None or self.flow.write_paused or self.transport.is_closing():
+        """Writes a slice, and keeps the ticket open until a slow reader has had them all."""
+        call, flow = self._call, self.flow
+        if call is None or call.unsent is None or flow.write_paused or self.transport.is_closing():
             return
-        piece = next(call.unsent, None)
-        if piece is None:
-            self._finish(call)
-        else:
+        if call.unsent:
             self.quiet_checks = 0
-            self.transport.write(piece)
-            if not self.flow.write_paused:
-                after_a_breath(self.loop, self._write_more)
+            self.transport.write(call.unsent.pop())
+        if flow.write_paused:
+            return
+        if call.unsent:
+            after_a_breath(self.loop, self._write_more)
+        else:
+            self._finish(call)
 
     def _finish(self, call: _Call) -> None:
         self._call, call.unsent, call.response_complete = None, None, True

@@ -1,5 +1,6 @@
 """The methods of `lossd.v1.LossService`, and what a server needs to serve them."""
 
+import math
 from functools import lru_cache, partial
 
 import grpc
@@ -49,6 +50,8 @@ def server_options(limits: Limits) -> list[tuple[str, int]]:
         ("grpc.max_concurrent_streams", _STREAMS),
         ("grpc.server.max_pending_requests", 64 * _STREAMS),
         ("grpc.server.max_pending_requests_hard_limit", 64 * _STREAMS),
+        ("grpc.server_max_unrequested_time_in_server", math.ceil(limits.timeout)),
+        ("grpc.http.overload_protection", 0),  # or it refuses streams that are within that limit
         ("grpc.server_handshake_timeout_ms", idle),
         ("grpc.max_connection_idle_ms", idle),
         ("grpc.keepalive_time_ms", max(idle, 1000)),

@@ -7,7 +7,7 @@ from starlette.types import Receive, Send
 
 from lossd_service.api.form import Form
 from lossd_service.api.limits import Limits
-from lossd_service.api.rest.exchange import Exchange, Response, declared_size, response_of
+from lossd_service.api.rest.exchange import SLICE, Exchange, Response, declared_size, response_of
 from lossd_service.api.ticket import Cancelled, Reply, Ticket
 
 
@@ -46,10 +46,13 @@ async def answer_calls(ticket: Ticket, form: Form, receive: Receive) -> Response
 
 
 async def send_response(response: Response, send: Send) -> None:
-    length = b"%d" % sum(map(len, response.pieces))
-    headers = [*response.headers, (b"content-length", length)]
+    size = sum(map(len, response.pieces))
+    headers = [*response.headers, (b"content-length", b"%d" % size)]
     await send({"type": "http.response.start", "status": response.status, "headers": headers})
+    if size <= SLICE:
+        await send({"type": "http.response.body", "body": b"".join(response.pieces)})
+        return
     for piece in response.slices():
-        await send({"type": "http.response.body", "body": bytes(piece), "more_body": True})
         await asyncio.sleep(0)
+        await send({"type": "http.response.body", "body": bytes(piece), "more_body": True})
     await send({"type": "http.response.body"})  # waits for a slow reader, so the ticket stays open till then
