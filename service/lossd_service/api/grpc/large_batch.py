@@ -44,8 +44,10 @@ async def serve_large_batch(guard: Guard, ticket: Ticket, context: Context) -> N
 
 def _regroup(buffers: list[Buffer]) -> Iterator[list[memoryview]]:
     """The same bytes, a piece's worth at a time."""
-    views, room = [], _PIECE
-    for view in map(memoryview, buffers):
+    views: list[memoryview] = []
+    room = _PIECE
+    for buffer in buffers:
+        view = memoryview(buffer)
         while len(view) >= room:
             yield [*views, view[:room]]
             view, views, room = view[room:], [], _PIECE
