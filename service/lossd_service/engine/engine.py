@@ -110,7 +110,7 @@ class Engine:
 
     async def run(self, job: Job) -> Result:
         future: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
-        self.submit(job, lambda outcome: future.done() or future.set_result(outcome))
+        self.submit(job, lambda outcome: None if future.done() else future.set_result(outcome))
         try:
             outcome = await future
         except asyncio.CancelledError:

@@ -99,7 +99,7 @@ async def _send(connection: socket.socket, message: Any) -> None:
         *(it.raw() for it in arrays),
     ]
     sizes = np.array([len(parts), *map(len, parts)], np.int64)
-    for part in (sizes.tobytes(), *parts):
+    for part in (sizes.data.cast("B"), *parts):
         await asyncio.get_running_loop().sock_sendall(connection, part)
 
 

@@ -25,7 +25,10 @@ def signs(target: Tensor) -> Tensor:
 def one_hot(labels: Tensor, rows: Tensor) -> Tensor:
     """A mask of each row's label. Indices as wide as the rows' numbers share their vector lanes."""
     index = torch.int64 if rows.dtype == torch.float64 else torch.int32
-    return torch.arange(rows.shape[-1], dtype=index, device=rows.device) == labels.to(index)[..., None]
+    positions = torch.arange(rows.shape[-1], dtype=index, device=rows.device)
+    if rows.dim() > 2 and rows.stride(-2) == 1:  # laid out like the rows, or all that follows is transposed
+        return (positions[:, None] == labels.to(index)[..., None, :]).mT
+    return positions == labels.to(index)[..., None]
 
 
 def indicator(mask: Tensor, like: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ MODEL_OUTPUTS = (*LINEAR_OUTPUTS, "probabilities")
 _RESERVED = {"loss", "gradient", "sample_weight", "scale", "wrt", "hessian", "dtype", "features", "intercept"}
 _RESERVED |= {"l1", "l2", "counted", "factor", "curvature", "sum", "terms"}
 
-Derivative = Callable[[], Tensor | tuple[Tensor, ...]]
+Derivative = Callable[[], Any]  # a tensor, or a tuple of them for several outputs
 
 
 class Rule(NamedTuple):
@@ -80,7 +80,8 @@ class Form:
         terms = self.function(**{name: arguments.get(name) for name in self.parameters})
         terms = terms if isinstance(terms, Terms) else Terms(terms)
         # Anything else would be broadcast into the terms, and give a wrong number in silence.
-        if terms.value.dim() != (arguments[self.first].dim() - 1 if self.axes is Axes.CLASSES else 1):
+        rank = arguments[self.first].dim() - (self.axes is not Axes.TERM)
+        if terms.value.dim() != (1 if self.axes in (Axes.EXAMPLE_CLASSES, Axes.SEQUENCE) else rank):
             raise TypeError(f"{self.function.__name__} must return one number a term, and never reduce them")
         return terms
 

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -43,7 +43,8 @@ class Workshop:
     observer: Observer | None
 
 
-class Partial(NamedTuple):
+@dataclass(slots=True)
+class Partial:
     sum: float
     count: float
     path: str
@@ -203,7 +204,7 @@ class Cut:
     async def _count(self) -> float:
         """The sum of the weights. Where they and the labels are stored, it is worked out once."""
         plan, job, facts = self.plan, self.job, self.workshop.facts
-        sources = [name for name in (WEIGHT, plan.ignored, "class_weight") if name in job.tensors]
+        sources = [name for name in (WEIGHT, plan.ignored or "", "class_weight") if name in job.tensors]
         key = (plan.loss, plan.options.get("ignore_index"), plan.layout.terms, *map(job.refs.get, sources))
         stored = job.tensors[sources[0]] if job.refs.keys() >= set(sources) else None
         if stored is None or (count := facts.peek(stored, key)) is None:

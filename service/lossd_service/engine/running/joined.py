@@ -7,6 +7,7 @@ import asyncio
 import functools
 import itertools
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import Hashable, Sequence
@@ -70,7 +71,7 @@ def _group(_: str) -> Group:
 
 def joinable(plan: Plan) -> bool:
     traits = plan.loss.traits
-    shared = sum(np.prod(plan.shapes[name]) for name in plan.shared)
+    shared = sum(math.prod(plan.shapes[name]) for name in plan.shared)
     special = plan.linear or traits.coupled or traits.scratch or (traits.finish and plan.options["hessian"])
     return not special and 0 < plan.elements + shared <= SMALL and plan.elements > 0
 

@@ -47,7 +47,7 @@ _TEMPLATES = {
     "log1p": "tl.log(1 + {0}) + tl.where(tl.abs({0}) < 1, ({0} - ((1 + {0}) - 1)) / (1 + {0}), 0.0)",
 }
 # Operations that come apart into those above.
-_SIMPLER = {
+_SIMPLER: dict[Any, Any] = {
     **get_decompositions([aten.clamp, aten.clamp_min, aten.clamp_max, aten.nan_to_num, aten.sigmoid]),
     **{it: (SIMPLER | WRITTEN_OUT)[it] for it in (aten.isnan.default, aten.expm1.default, aten.tanh.default)},
 }
