@@ -15,6 +15,8 @@ from lossd_service.engine.kernels import cache, lowering
 from lossd_service.engine.running import joined
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
+# A build takes seconds, so each function is compiled in one of its forms.
+COMPILED = list({case.form.function: case for case in FORMS[::-1] if case.loss.traits.compiled}.values())
 
 
 class Paths(list):
@@ -65,10 +67,10 @@ def narrowed(fields):
 
 @pytest.mark.compiled
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("case", [case for case in FORMS if case.loss.traits.compiled], ids=str)
-def test_every_form_compiles_and_agrees(case, device, compiling):
-    """Forms take turns at the two types, and at narrow rows, which are turned, and wide ones."""
-    turn = FORMS.index(case)
+@pytest.mark.parametrize("case", COMPILED, ids=str)
+def test_every_loss_compiles_and_agrees(case, device, compiling):
+    """Losses take turns at the two types, and at narrow rows, which are turned, and wide ones."""
+    turn = COMPILED.index(case)
     fields = draw(case, 1024, 5 if turn % 4 < 2 else 41) | {"sample_weight": weights(1024)}
     fields[case.form.first][1] = math.nan  # under weight 0
     fields, tolerance = (narrowed(fields), 2e-5) if turn % 2 else (fields, 1e-12)

@@ -49,11 +49,15 @@ class Formula(NamedTuple):
         value, rank = terms.value, terms.value.dim()
         valid = [*_inputs_valid(form, inputs, rank), *(_all(rule.holds, rank) for rule in terms.rules)]
 
-        for key, name, derivative in _derivatives(form, inputs, terms, arguments):
+        for key, name, derivative, factor in _derivatives(form, inputs, terms, arguments):
+            # The last steps go in the arguments' order of axes, or Inductor would store it transposed.
+            result = self._swapped(name, derivative)
+            if factor is not None:
+                result = result * self._swapped(name, _across(factor, derivative))
             if counted is not None:
-                derivative = torch.where(_across(counted, derivative), derivative, 0.0)
-            arguments[key].copy_(self._swapped(name, derivative))
-            largest = _greatest(derivative, rank)
+                result = torch.where(self._swapped(name, _across(counted, derivative)), result, 0.0)
+            arguments[key].copy_(result)
+            largest = result.amax(-2) if self.transposed and rank == 2 else _greatest(result, rank)
             valid.append(largest == largest)
 
         if valid:
@@ -83,7 +87,8 @@ class Formula(NamedTuple):
 
     def _swapped(self, name: str, tensor: Tensor) -> Tensor:
         """Between the arguments' order of axes and the function's, which has the classes last."""
-        return tensor.mT if self.transposed and self.form.inputs[name].axes in _ROWS else tensor
+        turned = self.transposed and tensor.dim() and self.form.inputs[name].axes in _ROWS
+        return tensor.mT if turned else tensor
 
 
 class Dot(NamedTuple):
@@ -139,46 +144,43 @@ def _across(per_term: Tensor, like: Tensor) -> Tensor:
 
 def _derivatives(
     form: Form, inputs: Mapping[str, Any], terms: Terms, arguments: Arguments
-) -> Iterator[tuple[str, str, Tensor]]:
-    """Each derivative asked for, weighted: its argument's name, its input's name and its values."""
+) -> Iterator[tuple[str, str, Tensor, Tensor | None]]:
+    """Each derivative asked for: its argument's name, its input's, its values, and any factor still due."""
     wanted = [(at, name) for at, name in enumerate(form.outputs) if f"gradients.{name}" in arguments]
     if not wanted:
         return
     weight, dtype = arguments.get("sample_weight"), terms.value.dtype
     factor = (arguments["factor"] if weight is None else arguments["factor"] * weight).to(dtype)
+    due = None
     if terms.backward:
-        gradients = dict(zip(form.outputs, _each(terms.backward(factor.expand_as(terms.value))), strict=True))
+        slopes = _each(terms.backward(factor.expand_as(terms.value)))
     elif terms.gradient is None:
-        gradients = _autograd(form, inputs, factor.expand_as(terms.value))
+        slopes = _autograd(form, inputs, factor.expand_as(terms.value))
     else:
-        slopes = _each(terms.gradient())
-        gradients = {name: slopes[at] * _across(factor, slopes[at]) for at, name in wanted}
-    for _, name in wanted:
-        yield f"gradients.{name}", name, gradients[name]
+        slopes, due = _each(terms.gradient()), factor
+    for at, name in wanted:
+        yield f"gradients.{name}", name, slopes[at], due
     if f"hessians.{wanted[0][1]}" not in arguments:
         return
-    bends = (
-        _each(terms.hessian())
-        if terms.hessian
-        else [_autograd_hessian(form, inputs, n) for n in form.outputs]
-    )
+    closed = _each(terms.hessian()) if terms.hessian else None
     for at, name in wanted:
-        hessian = bends[at] * _across(factor, bends[at])
+        bend = closed[at] if closed else _autograd_hessian(form, inputs, name)
         if "curvature" in arguments:
-            hessian = hessian + arguments["curvature"] * gradients[name] * gradients[name]
-        yield f"hessians.{name}", name, hessian
+            gradient = slopes[at] if due is None else slopes[at] * due
+            yield f"hessians.{name}", name, bend * factor + arguments["curvature"] * gradient * gradient, None
+        else:
+            yield f"hessians.{name}", name, bend, factor
 
 
 def _each(derivatives: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     return derivatives if isinstance(derivatives, tuple) else (derivatives,)
 
 
-def _autograd(form: Form, inputs: Mapping[str, Any], factor: Tensor) -> dict[str, Tensor]:
+def _autograd(form: Form, inputs: Mapping[str, Any], factor: Tensor) -> tuple[Tensor, ...]:
     leaves = {name: inputs[name].detach().requires_grad_() for name in form.outputs}
     with torch.enable_grad():
         value = form.evaluate({**inputs, **leaves}).value
-        found = torch.autograd.grad(value, list(leaves.values()), factor, materialize_grads=True)
-    return dict(zip(leaves, found, strict=True))
+        return torch.autograd.grad(value, list(leaves.values()), factor, materialize_grads=True)
 
 
 def _autograd_hessian(form: Form, inputs: Mapping[str, Any], name: str) -> Tensor:

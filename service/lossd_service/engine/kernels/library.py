@@ -31,7 +31,7 @@ class Library:
             raise RuntimeError(f"{path} does not load")
         self._run = self._code.AOTInductorModelContainerRun
         pointer, size = ctypes.c_void_p, ctypes.c_size_t
-        # The container, the inputs, the outputs, the stream, and an executor of operations that we never need.
+        # The container, the inputs, the outputs, the stream, and an executor that we never need.
         self._run.argtypes = [pointer, pointer, size, pointer, size, pointer, pointer]
         self._no_results = (ctypes.c_void_p * 1)()
         self._brief = _aoti.AOTIModelContainerRunnerCpu(str(path), 1).run if device == "cpu" else None
