@@ -55,6 +55,7 @@ def record(step: Step) -> dict[str, Any]:
 
 def plot(steps: Sequence[Step], title: str, path: Path) -> None:
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogFormatter
 
     tallies = [step.tally for step in sorted(steps, key=lambda step: step.amount) if step.tally.latencies]
     figure = Figure(figsize=(7, 4.5), layout="constrained")
@@ -66,6 +67,7 @@ def plot(steps: Sequence[Step], title: str, path: Path) -> None:
     axes.set_title(title, parse_math=False, wrap=True)
     axes.xaxis.set_major_formatter("{x:,g}")
     axes.yaxis.set_major_formatter("{x:,g}")
+    axes.yaxis.set_minor_formatter(LogFormatter())
     axes.grid(alpha=0.3, which="both")
     axes.legend()
     figure.savefig(path, dpi=130)
