@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 import yaml
-
 from benchmarks.harness import free_port, running, wait_until
+
 from lossd.cli.serve_flags import parse_flags, size
 
 pytestmark = pytest.mark.external

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 import yaml
+from benchmarks.harness import free_port, running, wait_until
 from servers import Server
 
 import lossd
-from benchmarks.harness import free_port, running, wait_until
 
 pytestmark = pytest.mark.external
 DEPLOY = Path(__file__).parents[2] / "deploy"

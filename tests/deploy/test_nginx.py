@@ -4,11 +4,11 @@ import urllib.request
 
 import numpy as np
 import pytest
-
-import lossd
 from benchmarks.harness import free_port
 from benchmarks.nginx import nginx
 from benchmarks.problem import SMALL, WIDE, cross_entropy
+
+import lossd
 
 pytestmark = pytest.mark.external
 both_ways = pytest.mark.parametrize("way", ["http", "grpc"])
