@@ -45,7 +45,8 @@ def fields_for(case: Case, width: int) -> dict[str, Any]:
     rows = int(ELEMENTS**0.5) if case.loss.traits.coupled else ELEMENTS // per_row
     drawn = draw(case, rows, width, seed=int.from_bytes(os.urandom(4)))
     return {
-        name: it.astype(np.float32) if getattr(it, "dtype", 0) == np.float64 else it for name, it in drawn.items()
+        name: it.astype(np.float32) if getattr(it, "dtype", 0) == np.float64 else it
+        for name, it in drawn.items()
     }
 
 

@@ -19,18 +19,16 @@ DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 COMPILED = list({case.form.function: case for case in FORMS[::-1] if case.loss.traits.compiled}.values())
 
 
-class Paths(list):
-    def block(self, path, *_):
-        self.append(path)
-
-
 class Compiling(Driver):
     def __init__(self, device, directory):
         async def make():
-            return Engine(device, 2, kernel_cache=directory, observer=self.paths)
+            return Engine(device, 2, kernel_cache=directory, observer=self)
 
-        self.paths, self._loop = Paths(), asyncio.new_event_loop()
+        self.paths, self._loop = [], asyncio.new_event_loop()
         self.engine = self._loop.run_until_complete(make())
+
+    def block(self, path, *_):
+        self.paths.append(path)
 
     def both(self, call):
         """The call's outcome from the eager kernel, and then from the compiled one."""

@@ -15,7 +15,7 @@ from lossd.result import Result
 from lossd.tensors import Ref
 
 from . import relay
-from .devices.choice import Chooser, belongs_on_gpu, find_gpu
+from .devices.choice import belongs_on_gpu, open_gpu
 from .devices.copies import Copies
 from .devices.cpu import Cpu
 from .kernels.cache import Kernels
@@ -57,11 +57,10 @@ class Engine:
         meeting: Path | None = None,
     ) -> None:
         torch.set_num_threads(1)  # blocks run side by side instead
-        self.cpu, self.gpu = Cpu(threads), find_gpu(device, min(threads, 8))
+        self.cpu = Cpu(threads)
+        self._chooser = open_gpu(device, self.cpu)
+        self.gpu = self._chooser and self._chooser.gpu
         self.kernels = Kernels(kernel_cache, threads)
-        self._chooser = self.gpu and Chooser(self.cpu, self.gpu, not device.startswith("auto"))
-        if self.gpu:
-            log.info("using %s", self.gpu.info()["model"], extra={"device": self.gpu.name})
         self._store = store
         self._max_reply_size = max_reply_size
         self._workshop = Workshop(Pool(threads), self.kernels, Copies(4096), observer)

@@ -1,7 +1,9 @@
 """Threads that run the blocks of large jobs, one block of each in turn."""
 
 import asyncio
+import os
 import queue
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
@@ -13,6 +15,8 @@ from .job import Job
 
 Item = TypeVar("Item")
 T = TypeVar("T")
+
+_YIELDING = 5 if sys.platform == "linux" else 0  # with every core on large calls, the loop goes first
 
 
 class Pool:
@@ -43,6 +47,7 @@ class Pool:
     @np.errstate(all="ignore")
     def _serve(self) -> None:
         torch.set_num_threads(1)
+        os.nice(_YIELDING)  # on Linux this is per thread
         while advance := self._queue.get():
             if advance():
                 self._queue.put(advance)
