@@ -1,6 +1,7 @@
 """What only a GPU can show: stored tensors on it, the Triton path, and its faults."""
 
 import asyncio
+import os
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from raw_clients import eventually
 
 from lossd.errors import InvalidArgument, Unavailable
 from lossd.tensors import BFLOAT16, Ref
@@ -115,7 +117,7 @@ def test_a_linear_model_is_fused_and_its_features_stay_until_deleted(served):
     close(result.gradients["intercept"], bias_slope, 1e-5)
     assert served.engine.gpu.copies.size == 100_003 * (50 * 4 + 8)
     served.store.clear()
-    assert served.engine.gpu.copies.size == 0
+    eventually(lambda: served.engine.gpu.copies.size == 0)
 
 
 @pytest.mark.parametrize("block", [800 << 20, 1 << 20])
@@ -161,7 +163,11 @@ def test_auto_keeps_slight_calls_on_the_host_and_sends_heavy_stored_ones_over():
 
 
 def test_a_broken_context_is_reported_so_that_the_worker_is_replaced():
-    assert "lost" in subprocess.run([sys.executable, __file__], capture_output=True, text=True).stdout
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    assert (
+        "lost"
+        in subprocess.run([sys.executable, __file__], env=environment, capture_output=True, text=True).stdout
+    )
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ import torch
 import torch.nn.functional as F
 from losses.calls import FORMS, draw, weights
 from losses.driver import Driver, close, same
+from raw_clients import eventually
 
 from lossd.errors import InvalidArgument, Unavailable
 from lossd.tensors import BFLOAT16, Ref
@@ -173,7 +174,7 @@ def test_stored_tensors_give_way_in_order_of_use_and_go_with_their_files(gpu):
         assert gpu.loss("l1_penalty", coefficients=refs[n]).value == 100 * n
     assert [copies.peek(gpu.store[ref], np.dtype(float)) is not None for ref in refs] == [True, False, True]
     gpu.store.clear()
-    assert copies.size == 0
+    eventually(lambda: copies.size == 0)  # a pool thread lets go of the call just after its reply
 
 
 @pytest.mark.parametrize(

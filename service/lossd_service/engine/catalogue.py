@@ -1,15 +1,12 @@
-"""The registry as users see it. `python -m lossd_service.engine.catalogue [NAME]` prints it."""
+"""The registry as users see it."""
 
 import functools
-import json
-import sys
 import typing
 from typing import Any
 
 import pydantic
 import torch
 
-from lossd.errors import NotFound
 from lossd_service.losses import LOSSES, Axes, Form, Input, Loss
 from lossd_service.losses.inputs import SHARED
 from lossd_service.losses.options import REQUIRED, Option
@@ -129,11 +126,3 @@ def example(loss: Loss, form: Form) -> dict[str, Any]:
             noise = torch.eye(3, dtype=torch.float64) * 0.7 + 0.1
         call[name] = declared.draw(noise).round(decimals=2).tolist()
     return call | dict(loss.traits.example)
-
-
-if __name__ == "__main__":
-    try:
-        found = describe(sys.argv[1]) if sys.argv[1:] else {"losses": [describe(name) for name in names()]}
-    except NotFound as error:
-        sys.exit(error.message)
-    print(json.dumps(found))
