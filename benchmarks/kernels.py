@@ -8,7 +8,6 @@ first with glibc's allocator as users have it, then with freed memory kept, as l
 
 import argparse
 import asyncio
-import ctypes
 import functools
 import os
 import sys
@@ -24,20 +23,13 @@ from benchmarks import harness
 from benchmarks.harness import WrongReply, figure, median_seconds
 from lossd_service.engine import Engine
 from lossd_service.losses import Axes
+from lossd_service.server import heap
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from losses import references
 from losses.calls import FORMS, Case, draw
 
 ELEMENTS = 1 << 24
-_TRIM_THRESHOLD, _MMAP_MAX = -1, -4
-
-
-def keep_heap(keep: bool) -> None:
-    libc = ctypes.CDLL(None)
-    libc.mallopt(_MMAP_MAX, 0 if keep else 65536)
-    libc.mallopt(_TRIM_THRESHOLD, 2**31 - 1 if keep else 64 << 20)
-    libc.malloc_trim(0)
 
 
 def fields_for(case: Case, width: int) -> dict[str, Any]:
@@ -92,10 +84,21 @@ def main() -> None:
     async def start() -> Engine:
         return Engine("cpu", cores, kernel_cache=platformdirs.user_cache_path("lossd") / "kernels")
 
-    engine, rows = loop.run_until_complete(start()), []
+    engine = loop.run_until_complete(start())
     timed = functools.partial(median_seconds, seconds=arguments.seconds)
-    for case in map(cases.__getitem__, arguments.loss):
-        keep_heap(False)
+    torch.set_num_threads(cores)
+    torch._dynamo.config.recompile_limit = 2 * len(cases)  # every loss goes through one function here
+    rows = [{"loss": name} for name in arguments.loss]
+    for row in rows:
+        case = cases[row["loss"]]
+        fields = fields_for(case, arguments.width)
+        row["autograd"] = timed(in_torch(case, fields, False))
+        row["compile"] = timed(in_torch(case, fields, True))
+        harness.progress(str(row))
+
+    heap.keep_freed_memory()  # there is no way back, so this comes second
+    for row in rows:
+        case = cases[row["loss"]]
         fields = fields_for(case, arguments.width)
         tensors = {name: it for name, it in fields.items() if isinstance(it, np.ndarray)}
 
@@ -104,17 +107,12 @@ def main() -> None:
             return loop.run_until_complete(engine.run(job))
 
         ours()
-        torch.set_num_threads(cores)
-        torch.compiler.reset()
-        eager, compiled = in_torch(case, fields, False), in_torch(case, fields, True)
         engine.kernels.wait()
-        row = {"loss": case.name, "autograd": timed(eager), "compile": timed(compiled)}
-        keep_heap(True)
+        compiled = in_torch(case, fields, True)
         row["compile, heap kept"] = timed(compiled)
-        check(case, ours(), *eager())
+        check(case, ours(), *compiled())
         row["lossd"] = timed(ours)
         harness.progress(str(row))
-        rows.append(row)
     engine.close()
 
     peers = ["autograd", "compile", "compile, heap kept"]

@@ -69,8 +69,14 @@ def _check_json(problem: Problem, reply: dict[str, Any]) -> None:
     problem.check(reply["value"], reply.get("gradients", {}))
 
 
+def _json_fields(problem: Problem) -> dict[str, Any]:
+    """JSON has no types, so a float32 job says so. The peers always compute in float32."""
+    single = next(iter(problem.inputs.values())).dtype.name == "float32"
+    return ({"dtype": "float32"} if single else {}) | problem.inputs | problem.options
+
+
 def rest_json(problem: Problem) -> Exchange:
-    body = _dumps(problem.inputs | problem.options)
+    body = _dumps(_json_fields(problem))
     return Exchange(_route(problem), body, lambda reply: _check_json(problem, orjson.loads(reply)), _JSON)
 
 
@@ -79,7 +85,7 @@ def rest_batch(*problems: Problem) -> Exchange:
         for problem, result in zip(problems, orjson.loads(reply)["results"], strict=True):
             _check_json(problem, result)
 
-    calls = [{"loss": p.loss, "gradient": bool(p.gradients), **p.inputs, **p.options} for p in problems]
+    calls = [{"loss": p.loss, "gradient": bool(p.gradients), **_json_fields(p)} for p in problems]
     return Exchange("/v1/batch", _dumps({"calls": calls}), check, _JSON, len(problems))
 
 

@@ -17,14 +17,14 @@ def js_divergence(logits: Tensor | None, probabilities: Tensor, target: Tensor) 
     """
     q = categorical(logits, probabilities).q
     both = q + target
-    ours, theirs = (2 * q / both).nan_to_num(2.0), (2 * target / both).nan_to_num(0.0)
+    ours, theirs = (2 * q / both).where(both > 0, 2.0), or_zero(2 * target / both)
     log = ours.log()
     # The two (ratio − 1) add up to 0, but take the ratios' rounding with them.
     excess = (ours * finite(log) - (ours - 1)) + (theirs * finite(theirs.log()) - (theirs - 1))
     value = 0.25 * (both * excess).sum(-1).relu()
     if logits is None:
         return Terms(value, lambda: 0.5 * log)
-    return Terms(value, lambda: through_softmax(q, 0.5 * log.nan_to_num(0.0, 0.0, 0.0)))
+    return Terms(value, lambda: through_softmax(q, 0.5 * log.where(q > 0, 0.0)))
 
 
 @loss(logits=Logits, teacher_logits=Logits, temperature=temperature(1.0, "T: divides both sets of logits."))

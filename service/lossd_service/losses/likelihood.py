@@ -42,7 +42,8 @@ def poisson(prediction: Tensor, log_prediction: Tensor | None, target: Tensor) -
     """
     mean, gap = _mean_and_gap(prediction, log_prediction, target)
     residual = mean - target
-    product = (target * gap).nan_to_num(0.0, math.inf)  # an infinite p outgrows its log
+    # An infinite p outgrows its log.
+    product = or_zero(target * gap).clamp(min=-torch.finfo(gap.dtype).max)
     value = 2 * _near_target(product + residual, gap, mean, 1.0)
     if log_prediction is None:
         return Terms(value, lambda: 2 * (residual / mean), lambda: 2 * (target / mean / mean))
