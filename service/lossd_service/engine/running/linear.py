@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from lossd.errors import InvalidArgument
-from lossd_service.losses import Axes
 from lossd_service.losses.inputs import Finite, Real
 
 from ..devices.cpu import Cpu, Transfer, torch_dtype
@@ -15,6 +14,7 @@ from ..kernels.formula import Dot
 from ..planning.layout import Block
 from ..planning.plan import Plan
 from .cut import Cut, Numbers, Partial
+from .dot import in_steps, is_dot
 from .faults import Term, check_whole
 from .grid import terms_in
 from .job import undefined
@@ -97,7 +97,7 @@ class Linear(Cut):
         try:
             with self.device.transfer() as transfer:
                 features = self._send_features(transfer, block)
-                if fused := terms is None and self._fused(transfer, block, features, numbers):
+                if fused := terms is None and self._dot(transfer, block, features, numbers):
                     totals, count, path = fused
                 else:
                     output = self._output(features)
@@ -208,34 +208,32 @@ class Linear(Cut):
                 target.copy_(slope.view(target.shape))
         return slopes, totals, count, paths[0]
 
-    def _fused(
+    def _dot(
         self, transfer: Transfer, block: Block, features: Tensor, numbers: Numbers
     ) -> tuple[np.ndarray, float, str] | None:
-        """On a GPU, one kernel may do it all and read the features once. Returns None where there is none."""
-        plan, totals = self.plan, self.sums.totals
-        usual = plan.derivatives.keys() - {"gradients.intercept"} == {"gradients.coefficients"}
-        single = plan.form.axes is Axes.TERM and len(self.coefficients) == 1 and self.result.terms is None
-        if self.device.is_host or not (usual and single and "factor" in numbers and Dot.fits(features)):
+        """The quick way for a model with one output. On a GPU it is None until its kernel is there."""
+        plan, on_host = self.plan, self.device.is_host
+        if not (is_dot(plan) and "factor" in numbers and (on_host or Dot.fits(features))):
             return None
         arguments, count = self.grid.arguments(transfer, block, numbers)
         total, sums = np.empty(()), features.new_empty(features.shape[1] + 1, dtype=torch.float64)
         intercept = features.new_zeros(()) if self.intercept is None else self.intercept[0]
-        arguments = {
-            "features": features,
-            "coefficients": self.coefficients[0],
-            "intercept": intercept.to(torch_dtype(plan.compute)),
-            **{name: tensor.view(-1) if tensor.dim() else tensor for name, tensor in arguments.items()},
-            "sum": transfer.receive(total, ()),
-            "gradients.coefficients": sums[:-1],
-            "gradients.intercept": sums[-1],
-        }
-        kernel = self.workshop.kernels.find(Dot(plan.formula), arguments, large=features.numel() > STRIPE)
-        self.provisional |= kernel.building
-        if not kernel.compiled:
-            return None
-        path = kernel(arguments)
-        for name, summed in totals.items():
-            summed += arguments[f"gradients.{name}"]
+        model = {"features": features, "coefficients": self.coefficients[0], "intercept": intercept}
+        others = {name: tensor.view(-1) if tensor.dim() else tensor for name, tensor in arguments.items()}
+        outputs = {"gradients.coefficients": sums[:-1], "gradients.intercept": sums[-1]}
+        outputs["sum"] = transfer.receive(total, ())
+        if on_host:
+            path = in_steps(
+                plan.form.first, model, others, outputs, lambda own: self.launch(block, own, False)
+            )
+        else:
+            arguments = model | others | outputs
+            kernel = self.workshop.kernels.find(Dot(plan.formula), arguments, features.numel() > STRIPE)
+            self.provisional |= kernel.building
+            if not kernel.compiled:
+                return None
+            path = kernel(arguments)
+        self.sums.add_ready(block[0].start // self.step, outputs)
         return total, count, path
 
 
@@ -247,6 +245,8 @@ def _rows_per_block(plan: Plan, device: Cpu) -> int:
     if math.prod(plan.shapes["coefficients"]) <= STRIPE // 16:
         converted = plan.dtypes["features"] != plan.compute
         most = min(device.feature_bytes, device.output_bytes) if converted else device.feature_bytes
+        if device.is_host and is_dot(plan) and not converted:  # it takes its own steps through the cache
+            most = max(most, min(8 * most, rows * features // (2 * device.lanes)))
         return max(1, min(most // features, device.resident_elements * size // output))
     blocks = -(-rows // max(1, device.output_bytes // (features + output)))
     if device.is_host and rows >= 64 * device.lanes:  # as many blocks for each lane

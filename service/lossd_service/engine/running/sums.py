@@ -68,6 +68,12 @@ class Sums:
                 self._wait(block, 1 + index)
                 own += part
 
+    def add_ready(self, block: int, outputs: Mapping[str, Tensor]) -> None:
+        """Adds a block's share that a kernel has already summed."""
+        self._wait(block, 1)
+        for name, total in self.totals.items():
+            total += outputs[f"gradients.{name}"]
+
     def passed(self, block: int, stripes: float = math.inf) -> None:
         """Every block must end with this, or the next one waits for ever."""
         with self._change:
