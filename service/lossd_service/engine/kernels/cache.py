@@ -144,7 +144,9 @@ class Kernels:
         ) as child:
             assert child.stdin and child.stdout
             self._child = child
-            os.setpriority(os.PRIO_PROCESS, child.pid, min(os.getpriority(os.PRIO_PROCESS, 0) + 5, 19))
+            os.setpriority(
+                os.PRIO_PROCESS, child.pid, min(os.getpriority(os.PRIO_PROCESS, os.getpid()) + 5, 19)
+            )
             child.stdin.write(order)
             child.stdin.flush()
             output = child.stdout.read()
