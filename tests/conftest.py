@@ -1,9 +1,15 @@
 """Real servers for the tests."""
 
+import os
+
 import pytest
+import torch
 from servers import Server
 
 import lossd
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it once, and any test module may import it
 
 
 @pytest.fixture(scope="session")

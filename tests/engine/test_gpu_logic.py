@@ -5,7 +5,6 @@ It covers staging, tiles, resident tensors, fused kernels and faults. test_gpu.p
 
 import contextlib
 import math
-import os
 from types import SimpleNamespace
 from unittest import mock
 
@@ -78,7 +77,6 @@ def gpu(host, monkeypatch):
 @pytest.fixture
 def with_triton(gpu, monkeypatch, tmp_path):
     """Variants are told that they are on a GPU, so that Triton's interpreter gets them."""
-    os.environ.setdefault("TRITON_INTERPRET", "1")
     on_host = Variant.of
 
     def as_if(formula, arguments):

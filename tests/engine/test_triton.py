@@ -15,8 +15,6 @@ from lossd_service.engine.kernels.variant import Variant
 from lossd_service.losses import LOSSES, Axes
 
 DEVICE = "cuda:0" if torch.cuda.is_available() else "cpu"
-if DEVICE == "cpu":
-    os.environ.setdefault("TRITON_INTERPRET", "1")
 
 pytestmark = [pytest.mark.triton, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 CLASSES = [2049, 8193] if DEVICE == "cpu" else [2049, 8193, 32000, 50257, 131072, 300001]
