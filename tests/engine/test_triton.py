@@ -20,6 +20,12 @@ pytestmark = [pytest.mark.triton, pytest.mark.filterwarnings("ignore::RuntimeWar
 CLASSES = [2049, 8193] if DEVICE == "cpu" else [2049, 8193, 32000, 50257, 131072, 300001]
 
 
+@pytest.fixture(autouse=True)
+def rows_are_shared_sooner_in_the_interpreter(monkeypatch):
+    if DEVICE == "cpu":
+        monkeypatch.setattr("lossd_service.engine.kernels.triton.softmax.WHOLE_ROW", 4096)
+
+
 def number(value):
     return torch.tensor(value, dtype=torch.float64, device=DEVICE)
 
@@ -170,7 +176,7 @@ def compile_for_hopper():
     target, weight = torch.zeros(2, dtype=torch.int64), torch.ones(2, dtype=torch.float64)
     run_softmax(torch.ones(2, 4096), target, class_weight=torch.ones(4096))
     options = {"label_smoothing": 0.1, "softcap": 9.0, "logit_scale": 2.0}
-    run_softmax(torch.ones(2, 32000).bfloat16(), target, sample_weight=weight, **options)
+    run_softmax(torch.ones(2, 50257).bfloat16(), target, sample_weight=weight, **options)
     for name, dtype in ("logistic", "float32"), ("log_cosh", "float64"):
         variant, shapes = dot_variant(LOSSES[name], LOSSES[name].forms[0], dtype)
         handwritten.make(variant)(variant.sample(shapes))

@@ -47,7 +47,7 @@ def _dot(
 
 
 class FusedDot:
-    tile, warps, programs = 4096, 4, 1024
+    tile, warps, programs = 4096, 4, 4096
 
     def __init__(self, variant: Variant) -> None:
         assert isinstance(variant.formula, Dot)

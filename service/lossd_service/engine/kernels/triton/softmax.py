@@ -14,6 +14,7 @@ import triton.language as tl
 
 from ..formula import Arguments
 
+WHOLE_ROW = 32768  # the most classes that one block holds
 _LARGEST = tl.constexpr(3.4028234663852886e38)  # stands for an infinite logit
 _INFINITY = tl.constexpr(float("inf"))
 
@@ -153,7 +154,8 @@ def _cross_entropy(
 
 def launch_shape(classes: int) -> tuple[int, int]:
     """A block's chunk of a row, and its warps. A row's blocks run at once, so there are at most 32."""
-    chunk = max(min(triton.next_power_of_2(classes), 8192), triton.next_power_of_2(classes) // 32)
+    padded = triton.next_power_of_2(classes)
+    chunk = padded if padded <= WHOLE_ROW else max(4096, padded // 32)
     return chunk, min(max(chunk // 1024, 4), 32)
 
 
