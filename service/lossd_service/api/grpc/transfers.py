@@ -18,6 +18,7 @@ from lossd_service.api.gateway import Gateway
 
 MESSAGE_COST = 3  # the times that grpcio holds a message while it hands it over
 _WATCH_EVERY = 0.05
+_WATCH_CLOSELY = 0.008  # while a message of unknown size is due: a fast link brings megabytes a millisecond
 _OVERLOAD_SECONDS = 1
 _SIZE_PER_IDLE_TIMEOUT = 8 << 20  # a large message gets one more --idle-timeout for each of these
 
@@ -62,8 +63,7 @@ class Transfers:
         transfer = _Transfer(task, size, due, is_new_work)
         self._transfers[transfer] = None
         if not self._watching:
-            self._watching = True
-            self._gateway.loop.call_later(_WATCH_EVERY, self._watch)
+            self._watch_later()
         try:
             return await operation
         except asyncio.CancelledError:
@@ -73,11 +73,15 @@ class Transfers:
         finally:
             del self._transfers[transfer]
 
-    def _watch(self) -> None:
-        now, limits = time.monotonic(), self._gateway.limits
+    def _watch_later(self) -> None:
         self._watching = bool(self._transfers)
         if self._watching:
-            self._gateway.loop.call_later(_WATCH_EVERY, self._watch)
+            closely = any(transfer.due and not transfer.size for transfer in self._transfers)
+            self._gateway.loop.call_later(_WATCH_CLOSELY if closely else _WATCH_EVERY, self._watch)
+
+    def _watch(self) -> None:
+        now, limits = time.monotonic(), self._gateway.limits
+        self._watch_later()
         unexplained = self._measure()
         lingering = [transfer for transfer in self._transfers if transfer.first_seen is not None]
         for transfer in self._to_refuse([t for t in lingering if not t.size], unexplained, now):
