@@ -60,6 +60,10 @@ class Plan:
         terms = math.prod(self.layout.terms) * self.compute.itemsize * (self.options["reduction"] == "none")
         return terms + sum(math.prod(it.shape) * it.dtype.itemsize for it in self.derivatives.values())
 
+    def shared_shape(self, name: str) -> Shape:
+        """A shared input's shape in the kernel."""
+        return (self.layout.classes,) * (2 if self.form.inputs[name].axes is Axes.CLASS_PAIRS else 1)
+
     def factor(self, count: float) -> float:
         """What the weighted sum is multiplied by."""
         if self.options["reduction"] != "mean":

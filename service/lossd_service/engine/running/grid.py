@@ -38,9 +38,7 @@ class Grid:
         self._shared = {}
         for name in plan.shared:
             whole = device.whole(job.tensors[name], plan.compute, name in job.refs)
-            self._shared[name] = whole.view(
-                (layout.classes,) * (1 + (plan.form.inputs[name].axes is Axes.CLASS_PAIRS))
-            )
+            self._shared[name] = whole.view(plan.shared_shape(name))
         self._inputs: dict[str, Any] = {}
         for name in filter(job.tensors.__contains__, layout.events):
             on_host = name in (WEIGHT, plan.ignored, *layout.spread) or name not in job.refs

@@ -149,7 +149,7 @@ def _run(jobs: list[Job], kernels: Kernels) -> tuple[list[Outcome], str, int]:
     arrays = {name: _join(name, jobs, members) for name in members[0].inputs}
     for name in plan.shared:
         check_whole(name, plan.form.inputs[name], first.tensors[name])
-        arrays[name] = first.tensors[name].reshape((plan.layout.classes,) * (1 + (name == "matrix")))
+        arrays[name] = first.tensors[name].reshape(plan.shared_shape(name))
     weight = weigh(plan, arrays)
     share = shares(plan, arrays, weight) if plan.fixed_count is None else None
     if share is None:

@@ -11,6 +11,7 @@ from lossd_service.losses.inputs import Finite, Real
 
 from ..devices.cpu import Cpu, Transfer, torch_dtype
 from ..kernels.formula import Dot
+from ..planning.fields import LINEAR_INPUTS
 from ..planning.layout import Block
 from ..planning.plan import Plan
 from .cut import Cut, Numbers, Partial
@@ -19,8 +20,6 @@ from .faults import Term, check_whole
 from .grid import terms_in
 from .job import undefined
 from .sums import STRIPE, Sums
-
-_INPUTS = ("features", "coefficients", "intercept")
 
 
 class Linear(Cut):
@@ -72,7 +71,7 @@ class Linear(Cut):
                 self.step -= self.step % self.grid.tile
             if not (device.is_host or isinstance(placed, Tensor) or self.coefficients.numel() > STRIPE):
                 self.step = min(self.step, max(1, 8 * device.block_elements // self.features.shape[1]))
-        replies = {name: array for name, array in self.result.gradients.items() if name in _INPUTS}
+        replies = {name: array for name, array in self.result.gradients.items() if name in LINEAR_INPUTS}
         self.sums = Sums(replies, self.coefficients, device, -(-plan.layout.rows // self.step))
 
     def blocks(self) -> list[Block]:
