@@ -21,7 +21,6 @@ from lossd.tensors import BFLOAT16, Ref
 from lossd_service.engine.devices import cuda
 from lossd_service.engine.devices.cpu import torch_dtype
 from lossd_service.engine.kernels.variant import Variant
-from lossd_service.engine.planning.plan import make_plan
 from lossd_service.engine.running import joined
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="test_gpu.py runs the real thing")
@@ -67,11 +66,9 @@ def gpu(host, monkeypatch):
         cuda.Cuda, "device", property(lambda _: torch.device("cpu"), lambda *_: None), raising=False
     )
     monkeypatch.setattr(joined, "SMALL", 0)
-    make_plan.cache_clear()
     driver = Pretending()
     yield driver
     driver.close()
-    make_plan.cache_clear()
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@ import pytest
 import torch
 from losses.driver import Driver
 
-from lossd_service.engine.planning.plan import make_plan
 from lossd_service.engine.running import joined
 
 
@@ -16,8 +15,6 @@ def engine(device):
     with pytest.MonkeyPatch.context() as patch:
         if device == "cuda":
             patch.setattr(joined, "SMALL", 0)  # else small calls would stay on the host
-        make_plan.cache_clear()  # a plan remembers whether it is joined
         driver = Driver(device)
         yield driver
         driver.close()
-    make_plan.cache_clear()

@@ -146,18 +146,16 @@ class Ticket:
             self.limit_time(form.timeout)
         self.outcomes += calls
         for call in calls:
-            self.losses.append(call.loss if isinstance(call, WireCall) else "")
+            self.losses.append(call.loss if type(call) is WireCall else "")
         self._submit(0, size * form.request_cost + len(calls) * _CALL_OVERHEAD)
 
-    def _submit(self, first: int, memory: int) -> None:
+    def _submit(self, index: int, memory: int) -> None:
         if self.error is not None:
             raise self.error
         gateway, outcomes, engine = self.gateway, self.outcomes, self.gateway.engine
-        is_last = len(outcomes) - first <= _CALLS_PER_TURN
         jobs, extra_cost = [], self._form.reply_cost - 1
-        for index in range(first, len(outcomes) if is_last else first + _CALLS_PER_TURN):
-            call = outcomes[index]
-            if isinstance(call, WireCall):
+        for call in outcomes[index : index + _CALLS_PER_TURN]:
+            if type(call) is WireCall:
                 try:
                     job = engine.prepare(call.loss, call.gradient, call.tensors, call.options)
                     if job.size > gateway.budget.limit:
@@ -168,15 +166,16 @@ class Ticket:
                     jobs.append((index, job))
                     memory += job.size + job.reply_size * extra_cost
                     self._reply_size += job.reply_size
+            index += 1
         gateway.limits.check_reply(self._reply_size)
         self.hold(memory)
-        for index, job in jobs:
-            engine.submit(job, partial(self._finish_job, index))
+        for place, job in jobs:
+            engine.submit(job, partial(self._finish_job, place))
             self._jobs.append(job)
             self._busy += 1
-        if not is_last:
+        if index < len(outcomes):
             self._busy += 1
-            gateway.loop.call_soon(self._resume, partial(self._submit, first + _CALLS_PER_TURN, memory))
+            gateway.loop.call_soon(self._resume, partial(self._submit, index, memory))
         elif not self._busy:
             self._encode()
 

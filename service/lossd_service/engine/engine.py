@@ -1,11 +1,12 @@
 """The engine's front: prepare a call, submit it, get its outcome."""
 
 import asyncio
+import functools
 import logging
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -20,10 +21,11 @@ from .devices.copies import Copies
 from .devices.cpu import Cpu
 from .kernels.cache import Kernels
 from .planning import fields
-from .planning.plan import Plan, make_plan
+from .planning.plan import Signature, make_plan
+from .running.batcher import Batcher
 from .running.cut import Cut, Workshop
-from .running.job import Job, Observer, Outcome
-from .running.joined import Batcher, Member, joinable
+from .running.job import Job, Observer, Outcome, Route
+from .running.joined import joinable
 from .running.linear import Linear
 from .running.pool import Pool
 
@@ -32,12 +34,6 @@ log = logging.getLogger("lossd.engine")
 
 class Tensors(Protocol):
     def get(self, ref: str) -> np.ndarray: ...
-
-
-class _Route(NamedTuple):
-    member: Member | None  # if the call is joined
-    reply_size: int
-    size: int
 
 
 class Engine:
@@ -65,6 +61,7 @@ class Engine:
         self._max_reply_size = max_reply_size
         self._workshop = Workshop(Pool(threads), self.kernels, Copies(4096), observer)
         self._batcher = Batcher(self.kernels, observer)
+        self._route = functools.lru_cache(4096)(self._find_route)
         self._tasks: set[asyncio.Task[None]] = set()
         self._meeting = None if self.gpu else meeting
         self._listener = None
@@ -77,31 +74,20 @@ class Engine:
         self, loss: str, gradient: bool, tensors: Mapping[str, Any], options: Mapping[str, Any]
     ) -> Job:
         """Checks all of a call but its tensors' values. `tensors` are arrays or refs, and stay unchanged."""
-        refs: dict[str, str] = {}
         try:
             signature = tuple([(name, array.dtype, array.shape) for name, array in tensors.items()])
-            plan = make_plan(loss, gradient, signature, tuple(options.items()))
-        except (
-            AttributeError,
-            TypeError,
-            LossdError,
-        ):  # a ref, a list, a number as an input; or a real fault
-            tensors, options, refs = self._sorted(loss, tensors, options)
-            signature = tuple([(name, array.dtype, array.shape) for name, array in tensors.items()])
-            plan = make_plan(loss, gradient, signature, tuple(options.items()))
-        route = plan.memo.get(_Route) or self._route(plan)
-        if route.reply_size > self._max_reply_size:
-            raise ResourceExhausted(
-                f"the reply would hold {route.reply_size:,} bytes, "
-                f"but --max-request-size allows {self._max_reply_size:,}; send fewer rows a call"
-            )
-        return Job(plan, tensors, options, refs, route.reply_size, route.size)
+            return Job(self._route(loss, gradient, signature, tuple(options.items())), tensors, options, {})
+        except (AttributeError, TypeError, LossdError):
+            pass  # a ref, a list or a number as an input; or a real fault, which comes again
+        tensors, options, refs = self._sorted(loss, tensors, options)
+        signature = tuple([(name, array.dtype, array.shape) for name, array in tensors.items()])
+        return Job(self._route(loss, gradient, signature, tuple(options.items())), tensors, options, refs)
 
     def submit(self, job: Job, done: Callable[[Outcome], object]) -> None:
         """Calls `done` once, later, on the event loop."""
         job.done, job.arrived = done, time.perf_counter()
-        if member := job.plan.memo[_Route].member:
-            self._batcher.add(job, member)
+        if job.member:
+            self._batcher.add(job)
         else:
             task = asyncio.create_task(self._run_cut(job))
             self._tasks.add(task)
@@ -155,11 +141,20 @@ class Engine:
         except LossdError as error:
             raise type(error)(f"{name}: {error.message}", name) from None
 
-    def _route(self, plan: Plan) -> _Route:
-        member = plan.memo[Member] = Member(plan) if joinable(plan) else None
-        scratch = 0 if member else (Linear if plan.linear else Cut).scratch(plan, self.cpu)
-        route = plan.memo[_Route] = _Route(member, plan.reply_size, plan.reply_size + scratch)
-        return route
+    def _find_route(
+        self, loss: str, gradient: bool, signature: Signature, options: tuple[tuple[str, Any], ...]
+    ) -> Route:
+        plan = make_plan(loss, gradient, signature, options)
+        if (reply_size := plan.reply_size) > self._max_reply_size:
+            raise ResourceExhausted(
+                f"the reply would hold {reply_size:,} bytes, "
+                f"but --max-request-size allows {self._max_reply_size:,}; send fewer rows a call"
+            )
+        if joinable(plan):
+            return Route(plan, self._batcher.member(plan), reply_size, reply_size)
+        return Route(
+            plan, None, reply_size, reply_size + (Linear if plan.linear else Cut).scratch(plan, self.cpu)
+        )
 
     async def _run_cut(self, job: Job) -> None:
         outcome: Outcome

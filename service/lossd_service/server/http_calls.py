@@ -41,10 +41,11 @@ class _Request(NamedTuple):
 class _Call:
     """Stands in for uvicorn's request cycle, so that its pipelining and shutdown wait for this call too."""
 
+    __slots__ = ("error", "exchange", "form", "keep_alive", "response_complete", "ticket", "unsent")
+
     form: Form
 
-    def __init__(self, request: _Request, ticket: Ticket) -> None:
-        self.request = request
+    def __init__(self, ticket: Ticket) -> None:
         self.ticket = ticket
         self.keep_alive = True
         self.response_complete = False
@@ -66,11 +67,12 @@ class CallProtocol(GuardedProtocol):
         self._call: _Call | None = None
         self._messages_begun = 0
         self._is_between_messages = True
-        # The last head, before and after its length, if it came whole with its body and nothing has since.
+        self._repeatable: _Request | None = None  # the last request, if all that it needed was its body
+        # Its head, before and after its length, if it came whole with its body and nothing has since.
         self._known: tuple[bytes, bytes, _Request] | None = None
 
     def data_received(self, data: bytes) -> None:
-        if self._known is not None and self._call is None and self._serve_known(data, *self._known):
+        if self._known is not None and self._call is None and self._serve_known(data, self._known):
             return
         was_between, begun = self._is_between_messages, self._messages_begun
         self._known = None
@@ -82,7 +84,7 @@ class CallProtocol(GuardedProtocol):
             if (left := call.exchange.size - call.exchange.received) > _WORTH_DIRECT_READS:
                 BodyReader(self, left, self._body_space, self._body_advanced)
         elif was_between and self._is_between_messages and self._messages_begun == begun + 1:
-            self._remember(data, call.request)
+            self._remember(data)
 
     def on_message_begin(self) -> None:
         self._messages_begun += 1
@@ -99,8 +101,17 @@ class CallProtocol(GuardedProtocol):
         if not found:
             super().start_request(is_next)
             return
-        headers = dict(self.headers)
-        call = self._open(_Request(*found, headers), declared_size(headers))
+        gateway, (route, query), headers = self.gateway, found, dict(self.headers)
+        self.cycle = self._call = call = _Call(gateway.open("rest", route.operation, headers, route.loss))
+        self._repeatable = None
+        try:
+            gateway.access.check(headers)
+            call.form = choose_form(route, query, call.ticket)
+            call.exchange = exchange = Exchange(call.ticket, call.form, declared_size(headers))
+            if exchange.is_plain:
+                self._repeatable = _Request(route, query, headers)
+        except Exception as fault:
+            self._refuse(call, fault)
         call.keep_alive = parser.should_keep_alive() and parser.get_http_version() == "1.1"
         if self.expect_100_continue and call.exchange:
             self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
@@ -142,19 +153,9 @@ class CallProtocol(GuardedProtocol):
         self._call = None
         super().connection_lost(exc)
 
-    def _open(self, request: _Request, size: int) -> _Call:
-        gateway, (route, query, headers) = self.gateway, request
-        ticket = gateway.open("rest", route.operation, headers, route.loss)
-        self.cycle = self._call = call = _Call(request, ticket)
-        try:
-            gateway.access.check(headers)
-            call.form = choose_form(route, query, ticket)
-            call.exchange = Exchange(ticket, call.form, size)
-        except Exception as fault:
-            self._refuse(call, fault)
-        return call
-
-    def _remember(self, data: bytes, request: _Request) -> None:
+    def _remember(self, data: bytes) -> None:
+        if (request := self._repeatable) is None:
+            return
         size = declared_size(request.headers)
         head = data[: len(data) - size]
         before, found, _ = head.lower().partition(b"\r\ncontent-length: %d\r\n" % size)
@@ -162,17 +163,17 @@ class CallProtocol(GuardedProtocol):
             start = len(before) + len(b"\r\ncontent-length: ")
             self._known = head[:start], head[len(before) + len(found) - 2 :], request
 
-    def _serve_known(self, data: bytes, before: bytes, after: bytes, request: _Request) -> bool:
-        """A caller mostly repeats its head but for the length, and the same bytes need no second parse."""
-        end = data.find(after, len(before), len(before) + 8 + len(after))
-        body = data[end + len(after) :]
-        if not (data.startswith(b"%b%d%b" % (before, len(body), after)) and self.gateway.ready):
+    def _serve_known(self, data: bytes, known: tuple[bytes, bytes, _Request]) -> bool:
+        """A caller mostly repeats its head but for the length, and the same bytes get the same verdict."""
+        gateway, (before, after, (route, query, headers)) = self.gateway, known
+        body = data[data.find(after, len(before)) + len(after) :]
+        if not (data.startswith(b"%b%d%b" % (before, len(body), after)) and gateway.ready):
             return False
-        call = self._open(request, len(body))
-        if (exchange := call.exchange) is not None:
-            call.exchange = None
-            exchange.feed(body)
-            exchange.serve(self._on_reply)
+        ticket = gateway.open("rest", route.operation, headers, route.loss)
+        self.cycle = self._call = call = _Call(ticket)
+        call.form = choose_form(route, query, ticket)
+        gateway.track(ticket)  # with the body at hand, it takes its memory as it is served
+        ticket.serve(call.form, body, self._on_reply)
         return True
 
     def _body_space(self) -> memoryview | None:

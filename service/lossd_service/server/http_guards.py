@@ -16,6 +16,8 @@ from lossd_service.api.gateway import Gateway
 from lossd_service.api.limits import MAX_HEADERS_SIZE, in_units
 from lossd_service.api.rest.exchange import Response, declared_size, error_response
 
+Header = tuple[bytes, bytes]
+
 _CHECKS_PER_TIMEOUT = 8
 _LARGE_BODY = 1 << 20
 _TIME_TO_GIVE_UP = 0.1  # for the sender of a large body to notice its refusal
@@ -135,7 +137,8 @@ class GuardedProtocol(HttpToolsProtocol):
         super().resume_writing()
 
     def head_of(self, response: Response, size: int, more: bytes) -> bytes:
-        start = _head_start(response.status, response.headers, *self.server_state.default_headers)
+        date = self.server_state.default_headers[0]
+        start = _head_start(response.status, response.content_type, response.headers, date)
         return b"%bcontent-length: %d\r\n%b\r\n" % (start, size, more)
 
     def on_stall(self) -> None:
@@ -198,8 +201,9 @@ class GuardedProtocol(HttpToolsProtocol):
 
 
 @lru_cache(maxsize=64)
-def _head_start(status: int, headers: tuple[tuple[bytes, bytes], ...], *more: tuple[bytes, bytes]) -> bytes:
-    return STATUS_LINE[status] + b"".join(b"%b: %b\r\n" % header for header in (*more, *headers))
+def _head_start(status: int, content_type: str, headers: tuple[Header, ...], date: Header) -> bytes:
+    lines = date, (b"content-type", content_type.encode()), *headers
+    return STATUS_LINE[status] + b"".join(b"%b: %b\r\n" % line for line in lines)
 
 
 def _headers_too_large() -> LossdError:

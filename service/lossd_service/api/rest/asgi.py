@@ -47,7 +47,11 @@ async def answer_calls(ticket: Ticket, form: Form, receive: Receive) -> Response
 
 async def send_response(response: Response, send: Send) -> None:
     size = sum(map(len, response.pieces))
-    headers = [*response.headers, (b"content-length", b"%d" % size)]
+    headers = [
+        (b"content-type", response.content_type.encode()),
+        *response.headers,
+        (b"content-length", b"%d" % size),
+    ]
     await send({"type": "http.response.start", "status": response.status, "headers": headers})
     if size <= SLICE:
         await send({"type": "http.response.body", "body": b"".join(response.pieces)})

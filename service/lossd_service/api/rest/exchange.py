@@ -7,6 +7,7 @@ import math
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from lossd_service.api.access import Headers
 from lossd_service.api.form import Form
 from lossd_service.api.oip import rest_form as oip
 from lossd_service.api.rest import inflate
-from lossd_service.api.rest.forms import JSON, OneCall, batch_form
+from lossd_service.api.rest.forms import JSON, batch_form, one_call
 from lossd_service.api.rest.json_replies import encode_error
 from lossd_service.api.ticket import Reply, Ticket
 
@@ -33,9 +34,11 @@ class Route(NamedTuple):
     version: str = ""
 
 
-class Response(NamedTuple):
+@dataclass(slots=True)
+class Response:
     status: int
-    headers: tuple[tuple[bytes, bytes], ...]  # all but the length and the request's id
+    content_type: str
+    headers: tuple[tuple[bytes, bytes], ...]  # all but the type, the length and the request's id
     pieces: list[Buffer]
     error: LossdError | None = None
 
@@ -61,25 +64,20 @@ def find_route(path: str) -> Route | None:
     return None
 
 
-@lru_cache
-def _typed(content_type: str) -> tuple[tuple[bytes, bytes], ...]:
-    return ((b"content-type", content_type.encode()),)
-
-
 def error_response(error: LossdError, operation: str = "") -> Response:
     encode = oip.encode_error if operation in ("infer", "oip") else encode_error
-    headers = (*_typed(JSON), (b"x-content-type-options", b"nosniff"))
+    headers: tuple[tuple[bytes, bytes], ...] = ((b"x-content-type-options", b"nosniff"),)
     if isinstance(error, Unavailable):
         headers += ((b"retry-after", b"1"),)
     elif isinstance(error, Unauthenticated):
         headers += ((b"www-authenticate", b"Bearer"),)
-    return Response(error.http_status, headers, [encode(error)], error)
+    return Response(error.http_status, JSON, headers, [encode(error)], error)
 
 
 def response_of(reply: Reply, ticket: Ticket, form: Form) -> Response:
     if isinstance(reply, LossdError):
         return error_response(reply, ticket.operation)
-    return Response(200, _typed(form.content_type) + form.headers, reply)
+    return Response(200, form.content_type, form.headers, reply)
 
 
 def declared_size(headers: Headers) -> int:
@@ -91,9 +89,12 @@ def choose_form(route: Route, query: bytes, ticket: Ticket) -> Form:
     headers = ticket.headers
     if route.operation == "infer":
         return oip.Infer(route.loss, route.version, query, headers, ticket.gateway.limits)
+    content_type = headers.get(b"content-type", b"")
     if route.operation == "batch":
-        return batch_form(query, headers)
-    return OneCall(route.loss, route.operation == "gradient", query, headers)
+        return batch_form(query, content_type)
+    return one_call(
+        route.loss, route.operation == "gradient", query, content_type, headers.get(b"accept", b"")
+    )
 
 
 class Exchange:
@@ -116,6 +117,7 @@ class Exchange:
         self._promised = size > 0
         if size > _SMALL_BODY:
             ticket.gateway.loop.call_later(_PROMISE_SECONDS, _end_promise, weakref.ref(self))
+        self.is_plain = not self._is_compressed and b"lossd-timeout" not in headers  # it only gathers a body
         if b"lossd-timeout" in headers:
             ticket.limit_time(_seconds(headers[b"lossd-timeout"]))
 

@@ -8,7 +8,6 @@ from lossd import messages, safetensors
 from lossd.errors import InvalidArgument, LossdError
 from lossd.messages import WireCall
 from lossd.tensors import Buffer
-from lossd_service.api.access import Headers
 from lossd_service.api.form import Form, Outcome, ProtobufBatch, only
 from lossd_service.api.rest import json_calls
 from lossd_service.api.rest.json_replies import encode_error, encode_result
@@ -20,23 +19,19 @@ _JSON_BYTES, _SAFETENSORS_BYTES = JSON.encode(), safetensors.CONTENT_TYPE.encode
 _PROTOBUF_BYTES = messages.CONTENT_TYPE.encode()
 
 
-def is_safetensors(headers: Headers) -> bool:
-    return headers.get(b"content-type", b"").lower().startswith(_SAFETENSORS_BYTES)
+def is_safetensors(content_type: bytes) -> bool:
+    return content_type.lower().startswith(_SAFETENSORS_BYTES)
 
 
 class OneCall(Form):
     """A JSON object or a safetensors file, with further options and refs in the query."""
 
-    def __init__(self, loss: str, gradient: bool, query: bytes, headers: Headers) -> None:
-        self._loss, self._gradient = loss, gradient
-        self._query = _parse_query(query) if query else None
-        self.is_json = replies_json = not is_safetensors(headers)
-        if accept := headers.get(b"accept"):
-            replies_json = _accepts_json(accept, replies_json)
-        if self.is_json:
-            self.request_cost = JSON_REQUEST_COST
-        if replies_json:
-            self.reply_cost = JSON_REPLY_COST
+    def __init__(self, loss: str, gradient: bool, query: bytes, content_type: bytes, accept: bytes) -> None:
+        self._loss, self._gradient, self._query = loss, gradient, _parse_query(query)
+        self.is_json = not is_safetensors(content_type)
+        replies_json = _accepts_json(accept, self.is_json)
+        self.request_cost = JSON_REQUEST_COST if self.is_json else 1
+        self.reply_cost = JSON_REPLY_COST if replies_json else 1
         self.only_views = not (self.is_json or replies_json)
         self.content_type = JSON if replies_json else safetensors.CONTENT_TYPE
 
@@ -45,19 +40,19 @@ class OneCall(Form):
             json_calls.decode_fields(body) if self.is_json else (safetensors.decode(body), {})
         )
         tensors, options = fields
-        if self._query:
-            for name, value in self._query.items():
-                if name in tensors or options.get(name) is not None:
-                    raise InvalidArgument(
-                        f"{name[:80]} is given both in the body and in the query", name[:80]
-                    )
-                options[name] = value
+        for name in self._query:
+            if name in tensors or options.get(name) is not None:
+                raise InvalidArgument(f"{name[:80]} is given both in the body and in the query", name[:80])
+            options[name] = self._query[name]
         return (WireCall(self._loss, self._gradient, tensors, options, False),)
 
     def encode(self, outcomes: list[Outcome]) -> list[Buffer]:
         if self.content_type is JSON:
             return [encode_result(only(outcomes))]
         return safetensors.encode(safetensors.from_result(only(outcomes)))
+
+
+one_call = lru_cache(maxsize=256)(OneCall)  # it keeps nothing of a request, so many can share it
 
 
 class JsonBatch(Form):
@@ -74,24 +69,22 @@ class JsonBatch(Form):
         return [b'{"results":[', b",".join(results), b"]}"]
 
 
-def batch_form(query: bytes, headers: Headers) -> Form:
+def batch_form(query: bytes, content_type: bytes) -> Form:
     if query:
         raise InvalidArgument("a batch takes no query; each call has its own options")
-    if headers.get(b"content-type", b"").lower().startswith(_PROTOBUF_BYTES):
+    if content_type.lower().startswith(_PROTOBUF_BYTES):
         return ProtobufBatch()
-    if is_safetensors(headers):
+    if is_safetensors(content_type):
         raise InvalidArgument(f"a batch is {JSON} or {messages.CONTENT_TYPE}; safetensors holds one call")
     return JsonBatch()
 
 
-@lru_cache(maxsize=64)
 def _accepts_json(accept: bytes, otherwise: bool) -> bool:
     accept = accept.lower()
     as_json, as_binary = _JSON_BYTES in accept, _SAFETENSORS_BYTES in accept
     return otherwise if as_json == as_binary else as_json
 
 
-@lru_cache(maxsize=64)
 def _parse_query(query: bytes) -> dict[str, str]:
     options: dict[str, str] = {}
     for name, value in parse_qsl(query.decode(errors="replace"), keep_blank_values=True):

@@ -16,17 +16,28 @@ _MOST_EMPTY_LISTS = 1 << 22
 
 def encode_result(result: Result) -> bytes:
     reply: dict[str, Any] = {"value": result.value, "sum": result.sum, "count": result.count}
+    is_plain = math.isfinite(result.value + result.sum)
     if result.penalty is not None:
         reply["penalty"] = result.penalty
-    if not math.isfinite(sum(reply.values())):
-        reply = {name: _spell(number) for name, number in reply.items()}
     if result.terms is not None:
-        reply["terms"] = orjson.Fragment(encode_array(result.terms))
+        reply["terms"], is_plain = result.terms, False
     if result.gradients:
-        reply["gradients"] = {name: orjson.Fragment(encode_array(a)) for name, a in result.gradients.items()}
+        reply["gradients"] = result.gradients
+        for array in result.gradients.values():
+            is_plain = is_plain and 1 < array.size <= _PIECE and array.itemsize >= 4
     if result.hessians:
-        reply["hessians"] = {name: orjson.Fragment(encode_array(a)) for name, a in result.hessians.items()}
-    return orjson.dumps(reply, option=_NUMPY)
+        reply["hessians"] = result.hessians
+    if is_plain:
+        text = orjson.dumps(reply, option=_NUMPY)
+        if text.find(b"u", text.find(b"[")) < 0:  # no null, which orjson writes for what is not finite
+            return text
+    return orjson.dumps(_written_out(reply), option=_NUMPY)
+
+
+def _written_out(part: Any) -> Any:
+    if type(part) is dict:
+        return {name: _written_out(it) for name, it in part.items()}
+    return orjson.Fragment(encode_array(part)) if type(part) is np.ndarray else _spell(part)
 
 
 def encode_error(error: LossdError) -> bytes:
@@ -54,7 +65,7 @@ def encode_array(array: np.ndarray) -> bytes:
     if array.itemsize < 4:
         array = array.astype(np.float32)
     text = orjson.dumps(array, option=_NUMPY)
-    if b"n" not in text:  # orjson writes null for what is not finite
+    if b"n" not in text:
         return text
     words = (orjson.dumps(_spell(number)) for number in array[~np.isfinite(array)].tolist())
     return text.replace(b"null", b"%b") % tuple(words)

@@ -127,8 +127,9 @@ async def _report(request: Request, fault: Exception) -> Response:
         ticket.close(fault)
     if not isinstance(fault, LossdError):
         raise fault
-    status, headers, pieces, _ = error_response(fault, ticket.operation if ticket else "")
-    return Response(pieces[0], status, {name.decode(): value.decode() for name, value in headers} | allow)
+    response = error_response(fault, ticket.operation if ticket else "")
+    headers = {name.decode(): value.decode() for name, value in response.headers} | allow
+    return Response(response.pieces[0], response.status, headers, response.content_type)
 
 
 def _no_route(request: Request) -> tuple[LossdError, dict[str, str]]:

@@ -32,7 +32,7 @@ def tensor_routes(gateway: Gateway) -> APIRouter:
             raise InvalidArgument(
                 f"{unknown[0][:80]} is unknown; the only option is temporary", unknown[0][:80]
             )
-        if is_safetensors(ticket.headers):
+        if is_safetensors(ticket.headers.get(b"content-type", b"")):
             ticket.admit(UPLOAD_MEMORY)
             stored = await store.put_file(read_chunks(request.receive, gateway.limits), temporary)
         else:

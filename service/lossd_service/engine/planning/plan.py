@@ -1,9 +1,8 @@
 """Everything about a call that follows from its names, types, shapes and options."""
 
-import functools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,7 +48,6 @@ class Plan:
     labels: str | None
     ignored: str | None  # the input that is compared with `ignore_index`
     fixed_count: float | None  # the mean's denominator, where no value can change it
-    memo: dict[Any, Any] = field(default_factory=dict)  # for whoever runs it
 
     @property
     def elements(self) -> int:
@@ -71,7 +69,6 @@ class Plan:
         return self.options["scale"] / count if count else 0.0
 
 
-@functools.lru_cache(maxsize=4096)
 def make_plan(name: str, gradient: bool, signature: Signature, given: tuple[tuple[str, Any], ...]) -> Plan:
     loss = fields.find_loss(name)
     shapes = {name: shape for name, _, shape in signature}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -22,12 +22,21 @@ class Observer(Protocol):
     def device_lost(self) -> None: ...
 
 
+class Route(NamedTuple):
+    """A plan, and what running it takes."""
+
+    plan: Plan
+    member: Any  # its `joined.Member`, or None if it is cut
+    reply_size: int
+    size: int  # bytes of reply and scratch
+
+
 class Job:
     __slots__ = (
         "arrived",
         "done",
         "error",
-        "loss",
+        "member",
         "options",
         "plan",
         "refs",
@@ -41,21 +50,20 @@ class Job:
 
     def __init__(
         self,
-        plan: Plan,
+        route: Route,
         tensors: Mapping[str, np.ndarray],
         options: Mapping[str, object],
         refs: dict[str, str],
-        reply_size: int,
-        size: int,
     ) -> None:
-        self.options = options  # as given
-        self.plan = plan
+        self.plan, self.member, self.reply_size, self.size = route
         self.tensors = tensors
+        self.options = options  # as given
         self.refs = refs  # of the tensors that are stored
-        self.reply_size = reply_size
-        self.size = size  # bytes of reply and scratch
-        self.loss = plan.loss.name
         self.error: LossdError | None = None
+
+    @property
+    def loss(self) -> str:
+        return self.plan.loss.name
 
     def cancel(self, error: LossdError) -> None:
         """Ends the job with `error` before its next block."""
