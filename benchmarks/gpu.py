@@ -29,7 +29,7 @@ from benchmarks import harness
 from benchmarks.harness import WrongReply, figure, progress
 from lossd.tensors import Ref
 from lossd_service.engine import Engine, catalogue
-from lossd_service.engine.devices.cpu import as_array
+from lossd_service.engine.devices.arrays import as_array
 from lossd_service.engine.devices.cuda import Cuda
 from lossd_service.engine.kernels.cache import Kernels
 from lossd_service.engine.planning.plan import make_plan

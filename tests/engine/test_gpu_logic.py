@@ -19,7 +19,7 @@ from raw_clients import eventually
 from lossd.errors import InvalidArgument, Unavailable
 from lossd.tensors import BFLOAT16, Ref
 from lossd_service.engine.devices import cuda
-from lossd_service.engine.devices.cpu import torch_dtype
+from lossd_service.engine.devices.arrays import torch_dtype
 from lossd_service.engine.kernels.variant import Variant
 from lossd_service.engine.running import joined
 

@@ -104,3 +104,9 @@ def test_odd_values(engine, form, data):
         case,
         fields | {"dtype": data.draw(st.sampled_from([None, "float32"])), "reduction": data.draw(reductions)},
     )
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((1, 2, 0), 1), ((3, 0, 2), -1)])
+def test_examples_with_no_pixels_are_refused(engine, shape, axis):
+    with pytest.raises(InvalidArgument, match="so its rows are empty"):
+        engine.loss("dice", logits=np.zeros(shape), target=np.zeros((shape[0], 0), int), axis=axis)

@@ -19,6 +19,7 @@ from . import relay
 from .devices.choice import belongs_on_gpu, open_gpu
 from .devices.copies import Copies
 from .devices.cpu import Cpu
+from .devices.device import Device
 from .kernels.cache import Kernels
 from .planning import fields
 from .planning.plan import Signature, make_plan
@@ -176,7 +177,7 @@ class Engine:
             return result
         return await self._run_on(job, self.cpu)
 
-    async def _run_on(self, job: Job, device: Cpu) -> Result:
+    async def _run_on(self, job: Job, device: Device) -> Result:
         started, run = time.perf_counter(), (Linear if job.plan.linear else Cut)(job, device, self._workshop)
         result = await run.run()
         if self._chooser and not run.provisional:

@@ -34,8 +34,8 @@ class Rule(NamedTuple):
 class Terms(NamedTuple):
     """A block's terms. Derivatives are lazy, one per output; autograd stands in for those left out.
 
-    `backward` replaces `gradient` where a term depends on other rows. It gets a factor for each term,
-    and returns the gradients of their weighted sum.
+    `backward` replaces `gradient` where a term depends on other rows, or to work in place. It gets a factor
+    for each term, and returns the gradients of their weighted sum.
     """
 
     value: Tensor

@@ -23,12 +23,16 @@ class _Lattice:
     reversed, which is quicker than its own backward pass, and gives a masked class no NaN.
     """
 
-    def __init__(self, log: Tensor, labels: Tensor, steps: Tensor, lengths: Tensor, blank: int) -> None:
-        self.log, self.labels, self.steps, self.lengths, self.blank = log, labels, steps, lengths, blank
-        self.value, self.reaching = self._paths(log, labels)
+    def __init__(self, log: Tensor, labels: Tensor, steps: Tensor, lengths: Tensor) -> None:
+        """`log` has a column for the blank, and then one for each of a sequence's labels."""
+        columns = torch.arange(1, labels.shape[1] + 1, device=labels.device)
+        is_repeat = (labels == labels.roll(1, 1)) & (columns > 1)
+        self.labels = torch.where(is_repeat, 0, columns).cummax(1).values  # a repeat must still look like one
+        self.log, self.steps, self.lengths = log, steps, lengths
+        self.value, self.reaching = self._paths(log, self.labels)
 
-    def gradient(self) -> Tensor:
-        """By the logits: q, less the share of the paths that emit each class at each step."""
+    def emitted(self) -> Tensor:
+        """For each step, the share of the paths that emit each column."""
         log, (count, steps, width) = self.log, self.reaching.shape
         back = _backwards(self.steps, steps)
         rewind = (back.clamp(min=0) + steps * torch.arange(count, device=log.device)[:, None]).flatten()
@@ -40,17 +44,15 @@ class _Lattice:
         reversed_labels = self.labels.gather(1, _backwards(self.lengths, self.labels.shape[1]).clamp(min=0))
         onward = rewound(self._paths(rewound(log), reversed_labels)[1])
 
-        states = torch.stack([torch.full_like(self.labels, self.blank), self.labels], -1).flatten(1)
-        states = states[:, None, :width].expand(-1, steps, -1)
-        through = onward.gather(2, mirror.clamp(min=0).expand_as(states)).add_(self.reaching)
-        through.sub_(log.gather(2, states)).nan_to_num_(-math.inf).masked_fill_(mirror < 0, -math.inf)
-        gradient = log.exp().scatter_add_(2, states, through.softmax(-1).neg_())
-        gradient[(back < 0).nonzero(as_tuple=True)] = 0
-        return gradient
+        through = onward.gather(2, mirror.clamp(min=0).expand_as(onward)).add_(self.reaching)
+        through[..., 0::2] -= log[..., :1]
+        through[..., 1::2] -= log[..., 1 : 1 + width // 2]
+        shares = through.nan_to_num_(-math.inf).masked_fill_(mirror < 0, -math.inf).softmax(-1)
+        return torch.cat([shares[..., 0::2].sum(-1, keepdim=True), shares[..., 1::2]], -1)
 
     def _paths(self, log: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         sizes = self.steps.tolist(), self.lengths.tolist()
-        return torch.ops.aten._ctc_loss(log.transpose(0, 1), labels, *sizes, self.blank)
+        return torch.ops.aten._ctc_loss(log.transpose(0, 1), labels, *sizes, 0)
 
 
 def _backwards(lengths: Tensor, size: int) -> Tensor:
@@ -59,7 +61,7 @@ def _backwards(lengths: Tensor, size: int) -> Tensor:
 
 
 def _lattices(shapes: Mapping[str, tuple[int, ...]]) -> int:
-    return 6 * math.prod(shapes["logits"][:-1]) * (2 * math.prod(shapes["target"][-1:]) + 1)
+    return 7 * math.prod(shapes["logits"][:-1]) * (2 * math.prod(shapes["target"][-1:]) + 1)
 
 
 _EXAMPLE = {
@@ -95,11 +97,22 @@ def ctc(logits: Tensor, target: Tensor, input_lengths: Tensor, target_lengths: T
     # Bad and ignored rows get here too, and torch's kernel trusts every index.
     labels = torch.where(is_class & ~padding, target, blank).long()
     labels = torch.nn.functional.pad(labels, (0, 1), value=blank)  # it refuses an empty tensor
-    lattice = _Lattice(logits.log_softmax(-1), labels, in_use.sum(-1), (~padding).sum(-1), blank)
+    # Only the classes in a transcript enter its lattice, however many others there are.
+    own = torch.nn.functional.pad(labels, (1, 0), value=blank)[:, None].expand(-1, steps, -1)
+    q = logits.softmax(-1)
+    log = logits.gather(2, own).sub_(top[..., None]).add_(q.amax(-1, keepdim=True).log())
+    lattice = _Lattice(log, labels, in_use.sum(-1), (~padding).sum(-1))
+
+    def backward(factor: Tensor) -> Tensor:
+        """q, less the share of the paths that emit each class at each step."""
+        factor, emitted = factor[:, None, None], lattice.emitted()
+        gradient = q.mul_(factor).scatter_add_(2, own[..., : emitted.shape[2]], emitted.mul_(-factor))
+        gradient[(~in_use).nonzero(as_tuple=True)] = 0
+        return gradient
 
     return Terms(
         lattice.value.relu(),
-        lattice.gradient,
+        backward=backward,
         rules=[
             Rule("input_lengths", input_lengths <= steps, f"but logits has {steps} steps"),
             Rule(

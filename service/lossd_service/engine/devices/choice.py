@@ -10,8 +10,8 @@ import torch
 
 from ..running import joined
 from ..running.job import Job
-from .cpu import Cpu
 from .cuda import Cuda
+from .device import Device
 
 log = logging.getLogger("lossd.engine")
 
@@ -19,7 +19,7 @@ _LEAST_WORK = 1 << 20  # below this, a GPU's round trip alone takes longer
 _MUCH_WORK = 1 << 26
 
 
-def open_gpu(device: str, cpu: Cpu) -> "Chooser | None":
+def open_gpu(device: str, cpu: Device) -> "Chooser | None":
     """For `cpu`, `auto[:N]` or `cuda[:N]`. Only `cuda` insists on a GPU that works."""
     insists = device.startswith("cuda")
     count = 0 if device == "cpu" else torch.cuda.device_count()
@@ -47,12 +47,12 @@ def belongs_on_gpu(job: Job) -> bool:
 
 
 class Chooser:
-    def __init__(self, cpu: Cpu, gpu: Cuda, always: bool) -> None:
+    def __init__(self, cpu: Device, gpu: Cuda, always: bool) -> None:
         self._cpu, self.gpu, self._always = cpu, gpu, always
         self._best: dict[Hashable, float] = {}  # seconds per unit of work
         self._latency, self._seconds_per_byte = self._round_trip(1), self._round_trip(1 << 22) / (2 << 22)
 
-    def choose(self, job: Job) -> Cpu:
+    def choose(self, job: Job) -> Device:
         work, kind = _work(job)
         if self._always:
             return self.gpu if work > joined.SMALL else self._cpu
@@ -66,7 +66,7 @@ class Chooser:
             on_gpu = (3 * self._latency + _travelling(job) * self._seconds_per_byte / lanes) / work
         return self.gpu if on_gpu < on_cpu else self._cpu
 
-    def record(self, job: Job, device: Cpu, seconds: float) -> None:
+    def record(self, job: Job, device: Device, seconds: float) -> None:
         work, kind = _work(job)
         if work >= _LEAST_WORK:
             key = (kind, device.name)

@@ -13,7 +13,9 @@ from torch import Tensor
 from lossd.tensors import BFLOAT16
 from lossd_service.losses import Axes
 
-from .cpu import Cpu, Shape, Transfer, as_array, copy, torch_dtype
+from ..planning.layout import Shape
+from .arrays import as_array, copy, torch_dtype
+from .device import Device, Transfer
 
 _UPLOAD_ELEMENTS = 1 << 23
 
@@ -23,9 +25,9 @@ def _pinned(shape: Shape, dtype: np.dtype) -> Tensor:
     return torch.empty(shape, dtype=torch_dtype(dtype), pin_memory=True)
 
 
-class _Transfer(Transfer):
+class _Transfer:
     def __init__(self, device: torch.device) -> None:
-        super().__init__()
+        self.returns: list[tuple[np.ndarray, Tensor]] = []
         self._device = device
 
     def send(self, array: np.ndarray | Tensor, shape: Shape, dtype: np.dtype) -> Tensor:
@@ -42,7 +44,7 @@ class _Transfer(Transfer):
         return tensor
 
 
-class Cuda(Cpu):
+class Cuda(Device):
     is_host = False
     block_elements = 1 << 21
     resident_elements = 1 << 26

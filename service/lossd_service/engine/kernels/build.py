@@ -18,7 +18,7 @@ from torch._inductor.decomposition import decompositions
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from .library import Library
-from .lowering import SETTINGS, SIMPLER, WRITTEN_OUT, hoist
+from .lowering import SETTINGS, SIMPLER, WRITTEN_OUT, hoist, load_integers_whole
 from .variant import Shapes, Variant
 
 
@@ -49,6 +49,7 @@ def build(variant: Variant, shapes: Shapes, target: Path, scratch: Path) -> None
     traced.graph.eliminate_dead_code()
     if variant.device == "cpu":
         decompositions.update(WRITTEN_OUT)
+        load_integers_whole()
         hoist(traced)
     graph = torch.fx.GraphModule(traced, fx_graph_cse(traced.graph))
     free: Any = tuple(

@@ -6,6 +6,7 @@ the rest of a loss. Written out as arithmetic they stay in registers, within two
 
 import importlib
 import math
+import re
 from typing import Any, NamedTuple
 
 import torch
@@ -97,9 +98,13 @@ def _tanh(x: Tensor) -> Tensor:
 
 
 def _nan_to_num(x: Tensor, nan: float | None = None, posinf: Any = None, neginf: Any = None) -> Tensor:
-    if (posinf, neginf) != (math.inf, -math.inf):
-        return NotImplemented
-    return torch.where(x == x, x, nan or 0.0)
+    """Inductor's own is scalar code."""
+    largest, result = torch.finfo(x.dtype).max, torch.where(x == x, x, nan or 0.0)
+    for infinity, stand_in in (math.inf, posinf), (-math.inf, neginf):
+        if stand_in != infinity:
+            stand_in = math.copysign(largest, infinity) if stand_in is None else stand_in
+            result = torch.where(x == infinity, stand_in, result)
+    return result
 
 
 def _sign(x: Tensor) -> Tensor:
@@ -123,6 +128,30 @@ def hoist(graph: torch.fx.GraphModule) -> None:
     graph.recompile()
 
 
+def store_early(graph: torch.fx.Graph) -> None:
+    """Writes each output once it is known. A CPU loop takes in a reduction after a store, never before."""
+    for node in graph.find_nodes(op="call_function", target=aten.copy_.default):
+        source = node.args[1]
+        assert isinstance(source, torch.fx.Node)
+        if source.op == "call_function":
+            source.append(node)
+
+
+def load_integers_whole() -> None:
+    """Inductor gives each load a count. With one, torch copies integers by halves, and the load stalls."""
+    kernel = importlib.import_module("torch._inductor.codegen.cpp").CppVecKernel
+    counted = kernel._get_vec_load_line
+
+    def line(self: Any, var: str, index: Any, dtype: torch.dtype, load_mask: Any = None) -> str:
+        text = counted(self, var, index, dtype, load_mask)
+        is_whole = self.num_elems == self.tiling_factor and self.num_elems % self.vec_isa.nelements() == 0
+        if is_whole and dtype in (torch.int32, torch.int64) and not load_mask:
+            return re.sub(r", static_cast<int64_t>\(\d+\)\)$", ")", text)
+        return text
+
+    kernel._get_vec_load_line = line
+
+
 # Applied while tracing, on every device.
 SIMPLER: dict[Any, Any] = {
     aten.nan_to_num.default: _nan_to_num,
@@ -138,6 +167,9 @@ WRITTEN_OUT: dict[Any, Any] = {
     aten.tanh.default: _tanh,
 }
 SETTINGS = {
+    "realize_reads_threshold": 16,  # to work a cheap value out again costs less than to store it
+    "realize_acc_reads_threshold": 32,
+    "post_grad_custom_post_pass": store_early,
     "cpp.threads": 1,
     "cpp.enable_floating_point_contract_flag": "fast",
     "cpp.vec_isa_ok": True,  # a compiler that lacks the processor's vectors fails the build, without a trial

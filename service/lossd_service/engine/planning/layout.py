@@ -116,6 +116,8 @@ def _geometry(form: Form, shape: Shape, axis: int | None) -> tuple[Layout, _Expe
             event, labels = (classes,), ()
         else:
             examples, outer, tail = math.prod(before[:1]), math.prod(before[1:]), (inner,) * (inner > 1)
+            if examples and not outer * inner:
+                raise InvalidArgument(f"{form.first} has shape {shape}, so its rows are empty", form.first)
             layout = Layout(before[:1], examples, 1, examples, classes, inner > 1)
             event, labels = (outer, classes, *tail), (outer, *tail)
         expected[Axes.LABEL] = [(*before, *after), (*before, 1, *after)], labels

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from lossd.result import Result
-from lossd_service.losses import Input
+from lossd_service.losses import Axes, Input
 
 from ..devices.copies import Copies
-from ..devices.cpu import Cpu
+from ..devices.device import Device
 from ..kernels.cache import Kernels
 from ..planning.fields import WEIGHT
 from ..planning.layout import Block
@@ -51,7 +50,7 @@ class Partial:
 
 
 class Cut:
-    def __init__(self, job: Job, device: Cpu, workshop: Workshop) -> None:
+    def __init__(self, job: Job, device: Device, workshop: Workshop) -> None:
         self.job, self.plan, self.device, self.workshop = job, job.plan, device, workshop
         self.lanes = device.lanes
         self.result = Result(0.0, 0.0, 0.0)
@@ -59,9 +58,9 @@ class Cut:
         self._ran: list[tuple[str, int, float, float]] = []
 
     @staticmethod
-    def scratch(plan: Plan, device: Cpu) -> int:
+    def scratch(plan: Plan, device: Device) -> int:
         """The most bytes that running the plan takes beside its request and its reply."""
-        block = plan.elements if plan.loss.traits.coupled else max(device.block_elements, plan.layout.width)
+        block = max(_block_elements(plan, device), plan.layout.width)
         numbers = min(plan.elements, block * device.lanes) * _SCRATCH_ARRAYS
         numbers += sum(math.prod(plan.shapes[name]) for name in plan.shared)
         if plan.loss.traits.scratch:
@@ -97,11 +96,10 @@ class Cut:
             self.grid = Grid(self.job, self.device, result)
 
     def blocks(self) -> list[Block]:
-        device, plan = self.device, self.plan
-        if device.is_host and (scratch := plan.loss.traits.scratch):  # its scratch is most of its work
-            share = plan.elements / (plan.elements + scratch(plan.shapes) / 12)
-            return self.grid.cut(min(int(2 * device.block_elements * share), plan.elements // self.lanes))
-        return self.grid.cut(device.resident_elements if self.grid.stays_on_device else device.block_elements)
+        device = self.device
+        return self.grid.cut(
+            device.resident_elements if self.grid.stays_on_device else _block_elements(self.plan, device)
+        )
 
     async def sweep(self, numbers: dict[str, float]) -> tuple[float, float]:
         """One pass over the blocks: the sum and the count. Derivatives are made if `numbers` has a factor."""
@@ -132,12 +130,9 @@ class Cut:
         if eager:
             formula(arguments)
             return "eager"
-        if self.plan.loss.traits.coupled and self.device.is_host and self.plan.elements > _FEW:
-            torch.set_num_threads(self.lanes)  # its one block would leave the other lanes idle
-            try:
+        if self.plan.loss.traits.coupled and self.plan.elements > _FEW:
+            with self.device.all_lanes():
                 formula(arguments)
-            finally:
-                torch.set_num_threads(1)
             return "eager"
         remainder = terms_in(block) < self.grid.tile
         large = (
@@ -230,3 +225,17 @@ class Cut:
             for path, elements, _, took in self._ran:
                 observer.block(path, self.device.name, 1, elements, waited, took)
         self._ran.clear()
+
+
+def _block_elements(plan: Plan, device: Device) -> int:
+    """A block's Python takes as long as 100,000 elements do, so on the host long calls get larger ones."""
+    traits, usual = plan.loss.traits, device.block_elements
+    if traits.coupled:
+        return plan.elements
+    if not device.is_host:
+        return usual
+    if traits.scratch:  # it runs eager, and its scratch may be most of its work
+        share = plan.elements / max(1, plan.elements + traits.scratch(plan.shapes) / _SCRATCH_ARRAYS)
+        return min(int(4 * usual * share), plan.elements // device.lanes)
+    most = usual * (4 if plan.form.axes is Axes.TERM else 2)  # rows are read again, from the cache
+    return min(max(usual, plan.elements // (4 * device.lanes)), most)

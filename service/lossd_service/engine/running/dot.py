@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lossd_service.losses import Axes
 
-from ..devices.cpu import as_array, as_tensor
+from ..devices.arrays import as_array, as_tensor
 from ..planning.plan import Plan
 
 _STEP_BYTES = 2 << 20  # features that stay in cache between their two products

@@ -11,7 +11,7 @@ from lossd.errors import InvalidArgument
 from lossd_service.losses import Axes, Input
 from lossd_service.losses.inputs import NonNegative
 
-from ..devices.cpu import as_tensor, plain
+from ..devices.arrays import as_tensor, plain
 from ..planning.fields import WEIGHT
 from ..planning.layout import Shape
 from ..planning.plan import FLOAT32, FLOAT64, NARROW_FLOATS, Plan, describe_classes

@@ -9,7 +9,7 @@ from torch import Tensor
 from lossd.result import Result
 from lossd_service.losses import Axes
 
-from ..devices.cpu import Cpu, Transfer
+from ..devices.device import Device, Transfer
 from ..kernels.formula import Formula
 from ..planning.fields import WEIGHT
 from ..planning.layout import Block, Shape, cut
@@ -17,6 +17,8 @@ from ..planning.plan import FLOAT64, NARROW_FLOATS
 from .faults import explain
 from .job import Job
 from .weights import shares, weigh
+
+_LABELS_AT_ONCE = 1 << 18
 
 
 def terms_in(block: Block) -> int:
@@ -27,7 +29,7 @@ def terms_in(block: Block) -> int:
 class Grid:
     """Made inside a transfer, since it puts shared and stored tensors on the device."""
 
-    def __init__(self, job: Job, device: Cpu, result: Result) -> None:
+    def __init__(self, job: Job, device: Device, result: Result) -> None:
         self.job, self.plan, self.device = job, job.plan, device
         plan, layout = job.plan, job.plan.layout
         self.tile = (
@@ -131,7 +133,7 @@ class Grid:
         """Blocks for a pass that reads only weights and labels."""
         plan, layout = self.plan, self.plan.layout
         labels = math.prod(layout.events[plan.ignored]) if plan.ignored else 1
-        return cut(layout.rows, layout.inner, max(1, Cpu.block_elements // labels))
+        return cut(layout.rows, layout.inner, max(1, _LABELS_AT_ONCE // labels))
 
     def _kernel_dtype(self, name: str) -> np.dtype:
         """Kernels read floats as they came, and labels as int64. The rest is converted on the way."""

@@ -11,7 +11,7 @@ from torch import Tensor
 from lossd.errors import LossdError
 from lossd.result import Result
 
-from ..devices.cpu import as_tensor, plain
+from ..devices.arrays import as_tensor, plain
 from ..kernels.cache import Kernel, Kernels
 from ..planning.fields import WEIGHT
 from ..planning.plan import FLOAT64, Plan

@@ -9,7 +9,8 @@ from torch import Tensor
 from lossd.errors import InvalidArgument
 from lossd_service.losses.inputs import Finite, Real
 
-from ..devices.cpu import Cpu, Transfer, torch_dtype
+from ..devices.arrays import torch_dtype
+from ..devices.device import Device, Transfer
 from ..kernels.formula import Dot
 from ..planning.fields import LINEAR_INPUTS
 from ..planning.layout import Block
@@ -26,7 +27,7 @@ class Linear(Cut):
     careful = False  # features are inspected, which only a NaN in a gradient calls for
 
     @staticmethod
-    def scratch(plan: Plan, device: Cpu) -> int:
+    def scratch(plan: Plan, device: Device) -> int:
         coefficients = math.prod(plan.shapes["coefficients"])
         copies = (plan.dtypes["coefficients"] != plan.compute) + 2 * (coefficients <= STRIPE)
         if it := plan.derivatives.get("gradients.coefficients"):
@@ -236,7 +237,7 @@ class Linear(Cut):
         return total, count, path
 
 
-def _rows_per_block(plan: Plan, device: Cpu) -> int:
+def _rows_per_block(plan: Plan, device: Device) -> int:
     """Few enough for the features to stay in cache, unless reading the coefficients is the greater cost."""
     rows, size = max(plan.layout.rows, 1), plan.compute.itemsize
     features = max(math.prod(plan.shapes["features"]) // rows, 1) * size

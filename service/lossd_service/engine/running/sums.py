@@ -10,7 +10,8 @@ from torch import Tensor
 
 from lossd_service.losses import LOSSES
 
-from ..devices.cpu import Cpu, as_tensor, torch_dtype
+from ..devices.arrays import as_tensor, torch_dtype
+from ..devices.device import Device
 from ..planning.plan import FLOAT64
 
 STRIPE = 1 << 20  # coefficients up to this many are summed in float64; more, a stripe at a time
@@ -21,7 +22,7 @@ class Sums:
     """Blocks add to each stripe in their own order, so that the rounding is the same every time."""
 
     def __init__(
-        self, replies: Mapping[str, np.ndarray], coefficients: Tensor, device: Cpu, blocks: int
+        self, replies: Mapping[str, np.ndarray], coefficients: Tensor, device: Device, blocks: int
     ) -> None:
         self._replies, self._coefficients, self._device = replies, coefficients, device
         self._change = threading.Condition()
