@@ -1,6 +1,5 @@
 """Compiled kernels against eager ones, over the registry and on every device present."""
 
-import asyncio
 import math
 
 import numpy as np
@@ -10,7 +9,6 @@ from losses.calls import FORMS, Case, draw, per_term, weights
 from losses.driver import Driver, full_call, same
 
 from lossd.errors import InvalidArgument
-from lossd_service.engine import Engine
 from lossd_service.engine.kernels import cache, lowering
 from lossd_service.engine.running import joined
 
@@ -19,26 +17,14 @@ DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 COMPILED = list({case.form.function: case for case in FORMS[::-1] if case.loss.traits.compiled}.values())
 
 
-class Compiling(Driver):
-    def __init__(self, device, directory):
-        async def make():
-            return Engine(device, 2, kernel_cache=directory, observer=self)
-
-        self.paths, self._loop = [], asyncio.new_event_loop()
-        self.engine = self._loop.run_until_complete(make())
-
-    def block(self, path, *_):
-        self.paths.append(path)
-
-    def both(self, call):
-        """The call's outcome from the eager kernel, and then from the compiled one."""
-        (eager,) = self.together([call])
-        assert set(self.paths) == {"eager"}
-        self.engine.kernels.wait()
-        self.paths.clear()
-        (compiled,) = self.together([call])
-        assert set(self.paths) == {"compiled"}
-        return eager, compiled
+def both(driver, call):
+    """The call's outcome from the compiled kernel, and from the eager one that served before it."""
+    (eager,) = driver.together([call])
+    assert {path for path, _ in driver.ran} == {"eager"}
+    driver.engine.kernels.wait()
+    (compiled,) = driver.together([call])
+    assert {path for path, _ in driver.ran} == {"compiled"}
+    return compiled, eager
 
 
 @pytest.fixture
@@ -48,7 +34,7 @@ def compiling(tmp_path, monkeypatch):
 
     def start(device="cpu", small=0):
         monkeypatch.setattr(joined, "SMALL", small)
-        drivers.append(Compiling(device, tmp_path))
+        drivers.append(Driver(device, tmp_path, small_blocks=False))
         return drivers[-1]
 
     yield start
@@ -75,7 +61,7 @@ def test_every_loss_compiles_and_agrees(case, device, compiling):
     driver = compiling(device)
     if case.loss.traits.finish:
         driver.together([(case.name, False, fields)])
-    same(*driver.both(full_call(case, fields))[::-1], tolerance)
+    same(*both(driver, full_call(case, fields)), tolerance)
 
     for name in per_term(case, fields):
         if fields[name].dtype.kind == "f":
@@ -89,13 +75,13 @@ def test_every_loss_compiles_and_agrees(case, device, compiling):
 def test_joined_calls_compile_once_and_the_cache_serves_the_next_engine(compiling):
     case = Case("cross_entropy", 0, {"label_smoothing": 0.1})
     driver = compiling(small=1 << 15)
-    same(*driver.both(full_call(case, draw(case)))[::-1])
+    same(*both(driver, full_call(case, draw(case))))
 
     # Other sizes and another number, on a new engine.
     case, later = case._replace(options={"label_smoothing": 0.3}), compiling(small=1 << 15)
     fields = draw(case, 1, 77)
     result = later.full(case, fields)
-    assert later.paths == ["compiled"]
+    assert later.ran == {("compiled", "cpu")}
     expected = torch.nn.functional.cross_entropy(
         torch.from_numpy(fields["logits"]), torch.from_numpy(fields["target"]), label_smoothing=0.3
     )
@@ -108,7 +94,7 @@ def test_without_a_compiler_eager_keeps_serving(compiling, monkeypatch, caplog):
     for _ in range(2):
         assert driver.loss("mae", prediction=[1, 2, 3], target=[3, 5, 1]).sum == 7
         driver.engine.kernels.wait()
-    assert driver.paths == ["eager", "eager"]
+    assert driver.ran == {("eager", "cpu")}
     assert "stays eager" in caplog.text
 
 

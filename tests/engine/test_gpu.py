@@ -1,6 +1,5 @@
 """What only a GPU can show: stored tensors on it, the Triton path, and its faults."""
 
-import asyncio
 import os
 import subprocess
 import sys
@@ -9,54 +8,22 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from losses.driver import Driver
 from raw_clients import eventually
 
 from lossd.errors import InvalidArgument, Unavailable
-from lossd.tensors import BFLOAT16, Ref
-from lossd_service.engine import Engine
+from lossd.tensors import BFLOAT16
 from lossd_service.engine.kernels import triton as handwritten
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 RANDOM = np.random.default_rng(0)
 
 
-class Served:
-    """An engine with a store, and the paths and devices of its last call's blocks."""
-
-    def __init__(self, device, directory):
-        async def make():
-            return Engine(device, 4, self.store, directory, observer=self)
-
-        self.store, self.ran, self.lost, self._loop = {}, set(), False, asyncio.new_event_loop()
-        self.engine = self._loop.run_until_complete(make())
-
-    def block(self, path, device, *_):
-        self.ran.add((path, device))
-
-    def device_lost(self):
-        self.lost = True
-
-    def put(self, array):
-        self.store[ref := Ref(f"sha256:{id(array)}")] = array
-        return ref
-
-    def gradient(self, loss, tensors, **options):
-        self.ran.clear()
-        return self._loop.run_until_complete(
-            self.engine.run(self.engine.prepare(loss, True, tensors, options))
-        )
-
-    def settled(self, loss, tensors, **options):
-        self.gradient(loss, tensors, **options)
-        self.engine.kernels.wait()
-        return self.gradient(loss, tensors, **options)
-
-
 @pytest.fixture
 def served(tmp_path):
-    gpu = Served("cuda", tmp_path)
+    gpu = Driver("cuda", tmp_path, small_blocks=False)
     yield gpu
-    gpu.engine.close()
+    gpu.close()
 
 
 def close(got, expected, tolerance):
@@ -80,20 +47,20 @@ def wide_call():
 def test_wide_rows_run_in_triton_and_a_bad_label_never_gets_there(served):
     call, value, gradient = wide_call()
     for logits in (call["logits"], served.put(call["logits"])):
-        result = served.settled("cross_entropy", call | {"logits": logits})
+        result = served.settled("cross_entropy", **call | {"logits": logits})
         assert served.ran == {("triton", "cuda:0")}
         assert result.value == pytest.approx(value, rel=1e-6)
         close(result.gradients["logits"], gradient, 1e-6)
         with pytest.raises(InvalidArgument, match=r"target\[1\] is 50257"):
             served.gradient(
-                "cross_entropy", call | {"target": np.where(np.arange(300) == 1, 50257, call["target"])}
+                "cross_entropy", **call | {"target": np.where(np.arange(300) == 1, 50257, call["target"])}
             )
 
 
 def test_a_kernel_that_disagrees_never_serves(served, monkeypatch, caplog):
     monkeypatch.setattr(handwritten, "make", lambda variant: lambda arguments: arguments["sum"].fill_(1))
     call, value, _ = wide_call()
-    assert served.settled("cross_entropy", call).value == pytest.approx(value, rel=1e-6)
+    assert served.settled("cross_entropy", **call).value == pytest.approx(value, rel=1e-6)
     assert served.ran == {("eager", "cuda:0")}
     assert "differs from the eager definition" in caplog.text
 
@@ -110,7 +77,7 @@ def logistic_call(served, rows=100_003):
 
 def test_a_linear_model_is_fused_and_its_features_stay_until_deleted(served):
     call, value, slope, bias_slope = logistic_call(served)
-    result = served.settled("logistic", call, l2=0.1)
+    result = served.settled("logistic", **call, l2=0.1)
     assert served.ran == {("triton", "cuda:0")}
     assert result.value == pytest.approx(value, rel=1e-6)
     close(result.gradients["coefficients"], slope, 1e-5)
@@ -131,35 +98,35 @@ def test_the_output_layer_in_bfloat16(served, block):
     x, w = leaf(hidden), leaf(layer)
     (value := F.cross_entropy(x @ w.T, torch.from_numpy(target).cuda())).backward()
     call = {"features": hidden, "coefficients": served.put(layer), "target": target}
-    result = served.settled("cross_entropy", call, wrt="features,coefficients")
+    result = served.settled("cross_entropy", **call, wrt="features,coefficients")
     assert served.ran == {("triton", "cuda:0")}
     assert result.value == pytest.approx(value.item(), rel=1e-5)
     close(result.gradients["features"], x.grad, 2**-7)
     close(result.gradients["coefficients"], w.grad, 2**-7)
 
 
-def test_out_of_memory_evicts_and_shrinks_and_then_falls_back_to_the_cpu(tmp_path):
-    served = Served("cuda", None)
+def test_out_of_memory_evicts_and_shrinks_and_then_falls_back_to_the_cpu():
+    served = Driver("cuda", small_blocks=False)
     call, value, *_ = logistic_call(served, 2_000_000)
     try:
         for room, device in (250 << 20, "cuda:0"), (0, "cpu"):
             torch.cuda.empty_cache()
             allowed = (torch.cuda.memory_reserved() + room) / torch.cuda.mem_get_info()[1]
             torch.cuda.set_per_process_memory_fraction(allowed if room else 1e-9)
-            assert served.gradient("logistic", call, l2=0.1).value == pytest.approx(value, rel=1e-6)
+            assert served.gradient("logistic", **call, l2=0.1).value == pytest.approx(value, rel=1e-6)
             assert served.ran == {("eager", device)}
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-        served.engine.close()
+        served.close()
 
 
 def test_auto_keeps_slight_calls_on_the_host_and_sends_heavy_stored_ones_over():
-    served = Served("auto", None)
-    served.gradient("mse", {"prediction": np.ones(100_000), "target": np.zeros(100_000)})
+    served = Driver("auto", small_blocks=False)
+    served.gradient("mse", **{"prediction": np.ones(100_000), "target": np.zeros(100_000)})
     assert served.ran == {("eager", "cpu")}
-    served.gradient("logistic", logistic_call(served, 2_000_000)[0])
+    served.gradient("logistic", **logistic_call(served, 2_000_000)[0])
     assert served.ran == {("eager", "cuda:0")}
-    served.engine.close()
+    served.close()
 
 
 def test_a_broken_context_is_reported_so_that_the_worker_is_replaced():
@@ -171,9 +138,9 @@ def test_a_broken_context_is_reported_so_that_the_worker_is_replaced():
 
 
 if __name__ == "__main__":
-    broken = Served("cuda", None)
+    broken = Driver("cuda", small_blocks=False)
     torch.zeros(1, device="cuda")[torch.tensor([1], device="cuda")]  # a device-side assertion
     with pytest.raises(Unavailable):
         for _ in range(100):
-            broken.gradient("mse", {"prediction": np.ones(100_000), "target": np.zeros(100_000)})
+            broken.gradient("mse", **{"prediction": np.ones(100_000), "target": np.zeros(100_000)})
     print("lost" if broken.lost else "", flush=True)

@@ -17,7 +17,7 @@ from losses.driver import Driver, close, same
 from raw_clients import eventually
 
 from lossd.errors import InvalidArgument, Unavailable
-from lossd.tensors import BFLOAT16, Ref
+from lossd.tensors import BFLOAT16
 from lossd_service.engine.devices import cuda
 from lossd_service.engine.devices.arrays import torch_dtype
 from lossd_service.engine.kernels.variant import Variant
@@ -25,24 +25,6 @@ from lossd_service.engine.running import joined
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="test_gpu.py runs the real thing")
 RANDOM = np.random.default_rng(0)
-
-
-class Pretending(Driver):
-    def __init__(self):
-        super().__init__("cuda")
-        self.ran, self.lost, self.store = set(), False, {}
-        self.engine._store, self.engine._workshop.observer = self.store, self
-        self.engine.gpu.tile_terms = 64
-
-    def block(self, path, device, *_):
-        self.ran.add((path, device))
-
-    def device_lost(self):
-        self.lost = True
-
-    def put(self, array):
-        self.store[ref := Ref(f"sha256:{len(self.store)}")] = array
-        return ref
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +48,8 @@ def gpu(host, monkeypatch):
         cuda.Cuda, "device", property(lambda _: torch.device("cpu"), lambda *_: None), raising=False
     )
     monkeypatch.setattr(joined, "SMALL", 0)
-    driver = Pretending()
+    driver = Driver("cuda")
+    driver.engine.gpu.tile_terms = 64
     yield driver
     driver.close()
 
@@ -87,10 +70,7 @@ def with_triton(gpu, monkeypatch, tmp_path):
     monkeypatch.setattr(gpu.engine.kernels, "_run_child", mock.Mock(side_effect=RuntimeError))
 
     def settled(loss, **fields):
-        gpu.gradient(loss, **fields)
-        gpu.engine.kernels.wait()
-        gpu.ran.clear()
-        result = gpu.gradient(loss, **fields)
+        result = gpu.settled(loss, **fields)
         assert gpu.ran == {("triton", "cuda:0")}
         return result
 
@@ -104,7 +84,7 @@ def test_sent_and_stored_tensors_give_the_hosts_numbers(case, gpu, host):
     stored = {name: gpu.put(it) if isinstance(it, np.ndarray) else it for name, it in fields.items()}
     for given in (fields, stored):
         same(gpu.full(case, given), host.full(case, fields))
-    assert gpu.ran == {("eager", "cuda:0")}
+        assert gpu.ran == {("eager", "cuda:0")}
 
 
 @pytest.mark.parametrize("case", [case for case in FORMS if case.form in case.loss.linear_forms()], ids=str)
@@ -119,7 +99,7 @@ def test_linear_models_give_the_hosts_numbers(case, gpu, host):
     gpu.engine.gpu.feature_bytes = 4000
     for features in (fields["features"], gpu.put(fields["features"])):
         same(gpu.full(case, fields | {"features": features}), host.full(case, fields))
-    assert gpu.ran == {("eager", "cuda:0")}
+        assert gpu.ran == {("eager", "cuda:0")}
 
 
 @pytest.mark.triton

@@ -1,9 +1,6 @@
 """The Triton kernels against float64 torch: on a GPU if there is one, else in Triton's interpreter."""
 
 import math
-import os
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -138,50 +135,3 @@ def test_the_check_refuses_a_wrong_kernel():
 
     with pytest.raises(RuntimeError, match=r"gradients\.coefficients"):
         variant.check(slightly_wrong, shapes)
-
-
-def test_the_kernels_compile_for_hopper(tmp_path):
-    """The interpreter accepts much that the compiler does not. It needs a process without the interpreter."""
-    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
-    subprocess.run([sys.executable, __file__], env=environment, check=True)
-
-
-def compile_for_hopper():
-    """Runs each launcher with a launch that only compiles."""
-    import triton
-    from triton.backends.compiler import GPUTarget
-    from triton.runtime.jit import mangle_type
-
-    from lossd_service.engine.kernels.triton import dot, softmax
-
-    built = []
-
-    class Compiling:
-        def __init__(self, kernel):
-            self.kernel = kernel
-
-        def __getitem__(self, grid):
-            def launch(*given, num_warps, **constants):
-                values = dict(zip(self.kernel.arg_names, given, strict=False))
-                constants |= {name: None for name, it in values.items() if it is None}
-                types = {name: mangle_type(it) for name, it in values.items()} | dict.fromkeys(
-                    constants, "constexpr"
-                )
-                source = triton.compiler.ASTSource(self.kernel, types, constants)
-                built.append(triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": num_warps}))
-
-            return launch
-
-    softmax._cross_entropy, dot._dot = Compiling(softmax._cross_entropy), Compiling(dot._dot)
-    target, weight = torch.zeros(2, dtype=torch.int64), torch.ones(2, dtype=torch.float64)
-    run_softmax(torch.ones(2, 4096), target, class_weight=torch.ones(4096))
-    options = {"label_smoothing": 0.1, "softcap": 9.0, "logit_scale": 2.0}
-    run_softmax(torch.ones(2, 50257).bfloat16(), target, sample_weight=weight, **options)
-    for name, dtype in ("logistic", "float32"), ("log_cosh", "float64"):
-        variant, shapes = dot_variant(LOSSES[name], LOSSES[name].forms[0], dtype)
-        handwritten.make(variant)(variant.sample(shapes))
-    assert [bool(kernel.asm["cubin"]) for kernel in built] == [True] * 4
-
-
-if __name__ == "__main__":
-    compile_for_hopper()

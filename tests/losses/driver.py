@@ -5,19 +5,33 @@ import asyncio
 import numpy as np
 
 from lossd.errors import LossdError
+from lossd.tensors import Ref
 from lossd_service.engine import Engine
 from lossd_service.losses import LOSSES
 
 
 class Driver:
-    def __init__(self, device):
-        async def make():
-            return Engine(device=device, threads=2)
+    """An engine with a store. `ran` has the paths and devices of the last calls' blocks."""
 
+    def __init__(self, device, kernel_cache=None, small_blocks=True):
+        async def make():
+            return Engine(device, 2, self.store, kernel_cache, observer=self)
+
+        self.store, self.ran, self.lost = {}, set(), False
         self._loop = asyncio.new_event_loop()
         self.engine = self._loop.run_until_complete(make())
-        for place in filter(None, (self.engine.cpu, self.engine.gpu)):
+        for place in filter(None, (self.engine.cpu, self.engine.gpu)) if small_blocks else ():
             place.block_elements = place.resident_elements = 1 << 13  # several blocks a large call
+
+    def block(self, path, device, *_):
+        self.ran.add((path, device))
+
+    def device_lost(self):
+        self.lost = True
+
+    def put(self, array):
+        self.store[ref := Ref(f"sha256:{id(array)}")] = array
+        return ref
 
     def together(self, calls):
         """The outcome of each (loss, gradient, fields), submitted in one turn of the loop."""
@@ -37,6 +51,7 @@ class Driver:
         async def every():
             return await asyncio.gather(*(one(*call) for call in calls))
 
+        self.ran.clear()
         return self._loop.run_until_complete(every())
 
     def loss(self, loss, /, **fields):
@@ -44,6 +59,12 @@ class Driver:
 
     def gradient(self, loss, /, **fields):
         return _raised(*self.together([(loss, True, fields)]))
+
+    def settled(self, loss, /, **fields):
+        """The gradient, once the kernels that it asks for are built."""
+        self.gradient(loss, **fields)
+        self.engine.kernels.wait()
+        return self.gradient(loss, **fields)
 
     def full(self, case, fields):
         """The reply with all that the case offers."""

@@ -1,5 +1,6 @@
 """Compiles one kernel with AOTInductor. Runs as a child process, since tracing holds the GIL for seconds."""
 
+import faulthandler
 import os
 import pickle
 import shutil
@@ -21,6 +22,8 @@ from .library import Library
 from .lowering import SETTINGS, SIMPLER, WRITTEN_OUT, hoist, load_integers_whole
 from .variant import Shapes, Variant
 
+_PATIENCE = 900  # seconds
+
 
 class _Positional(torch.nn.Module):
     def __init__(self, graph: torch.fx.GraphModule) -> None:
@@ -32,13 +35,12 @@ class _Positional(torch.nn.Module):
         return ()
 
 
-def build(variant: Variant, shapes: Shapes, target: Path, scratch: Path) -> None:
-    """Leaves the kernel at `target`, once it agrees with eager on other sizes than it was traced with."""
+def trace(variant: Variant, shapes: Shapes) -> torch.export.ExportedProgram:
+    """The variant's formula as one graph, with free sizes."""
     # Tracing would fix a length of 1, and take two equal lengths for the same axis.
-    traced_shapes = variant.resized(
-        shapes, lambda n: max(min(n, 1 << 14), 4) | 1, lambda n: max(n, 2) + n % 2
+    example = variant.sample(
+        variant.resized(shapes, lambda n: max(min(n, 1 << 14), 4) | 1, lambda n: max(n, 2) + n % 2)
     )
-    example = variant.sample(traced_shapes)
     tensors = tuple(example.values())
 
     def function(*tensors: Tensor) -> None:
@@ -48,8 +50,6 @@ def build(variant: Variant, shapes: Shapes, target: Path, scratch: Path) -> None
     traced = make_fx(torch.func.functionalize(traced), None, "symbolic")(*tensors)
     traced.graph.eliminate_dead_code()
     if variant.device == "cpu":
-        decompositions.update(WRITTEN_OUT)
-        load_integers_whole()
         hoist(traced)
     graph = torch.fx.GraphModule(traced, fx_graph_cse(traced.graph))
     free: Any = tuple(
@@ -60,9 +60,16 @@ def build(variant: Variant, shapes: Shapes, target: Path, scratch: Path) -> None
         }
         for name, it in example.items()
     )
-    program = torch.export.export(_Positional(graph), tensors, dynamic_shapes=(free,))
+    return torch.export.export(_Positional(graph), tensors, dynamic_shapes=(free,))
+
+
+def build(variant: Variant, shapes: Shapes, target: Path, scratch: Path) -> None:
+    """Leaves the kernel at `target`, once it agrees with eager on other sizes than it was traced with."""
+    if variant.device == "cpu":
+        decompositions.update(WRITTEN_OUT)
+        load_integers_whole()
     package = torch._inductor.aoti_compile_and_package(
-        program, package_path=str(scratch / "kernel.pt2"), inductor_configs=dict(SETTINGS)
+        trace(variant, shapes), package_path=str(scratch / "kernel.pt2"), inductor_configs=dict(SETTINGS)
     )
     with zipfile.ZipFile(package) as archive:
         archive.extractall(scratch / "kernel")
@@ -87,6 +94,7 @@ def main() -> None:
     # All workers share the lock, so one kernel is built at a time, and once.
     with filelock.FileLock(target.parent / "build.lock"):
         if not target.exists():
+            faulthandler.dump_traceback_later(_PATIENCE, exit=True)  # a stuck build would hold up all others
             shutil.rmtree(scratch, ignore_errors=True)
             scratch.mkdir()
             build(variant, shapes, target, scratch)

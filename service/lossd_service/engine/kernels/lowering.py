@@ -167,6 +167,7 @@ WRITTEN_OUT: dict[Any, Any] = {
     aten.tanh.default: _tanh,
 }
 SETTINGS = {
+    "compile_threads": 1,  # for a GPU it would start a process on every core, each importing torch
     "realize_reads_threshold": 16,  # to work a cheap value out again costs less than to store it
     "realize_acc_reads_threshold": 32,
     "post_grad_custom_post_pass": store_early,
