@@ -11,6 +11,8 @@ from ..variant import Variant, is_output
 from .translate import translate
 
 _MODEL = ("features", "coefficients", "intercept")
+_PER_WARP = 1024  # features in registers
+_PROGRAMS = 4096
 
 
 @triton.jit(do_not_specialize=["rows"])
@@ -47,7 +49,7 @@ def _dot(
 
 
 class FusedDot:
-    tile, warps, programs = 4096, 4, 4096
+    """Every thread that holds part of a row works out that row's loss, so a row gets few warps."""
 
     def __init__(self, variant: Variant) -> None:
         assert isinstance(variant.formula, Dot)
@@ -58,8 +60,8 @@ class FusedDot:
     def __call__(self, arguments: Arguments) -> None:
         rows, width = arguments["features"].shape
         padded = triton.next_power_of_2(width)
-        step = min(max(self.tile // padded, 1), 512)
-        programs = min(self.programs, triton.cdiv(rows, step))
+        step = min(max(_PER_WARP // padded, 1), 128)
+        programs = min(_PROGRAMS, triton.cdiv(rows, step))
         partial = arguments["features"].new_empty((programs, width + 2), dtype=torch.float64)
         _dot[(programs,)](
             *(arguments[name] for name in _MODEL),
@@ -70,7 +72,7 @@ class FusedDot:
             LOSS=self._loss,
             ROWS=step,
             WIDTH=padded,
-            num_warps=self.warps,
+            num_warps=triton.cdiv(padded, _PER_WARP),
         )
         sums = partial.sum(0)
         arguments["gradients.coefficients"].copy_(sums[:width])

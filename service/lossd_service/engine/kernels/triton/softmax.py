@@ -16,6 +16,7 @@ from ..formula import Arguments
 
 WHOLE_ROW = 32768  # the most classes that one block holds
 _LARGEST = tl.constexpr(3.4028234663852886e38)  # stands for an infinite logit
+_LOG2_E = tl.constexpr(1.4426950408889634)
 _INFINITY = tl.constexpr(float("inf"))
 
 
@@ -44,7 +45,7 @@ def _rivals(row, columns, classes, label, logit_scale, softcap):
     z, slope = _squash(raw, logit_scale, softcap)
     z = tl.where(columns == label, -_INFINITY, z)
     top = tl.maximum(tl.max(z, 0), -_LARGEST)
-    return z, slope, top, tl.exp(z - top)
+    return z, slope, top, tl.exp2((z - top) * _LOG2_E)  # `exp` spends three more instructions on subnormals
 
 
 @triton.jit
