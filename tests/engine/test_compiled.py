@@ -112,3 +112,10 @@ def test_written_out_functions_are_accurate(name, dtype):
     with np.errstate(all="ignore"):
         expected = getattr(np, name)(x.numpy().astype(np.longdouble)).astype(got.numpy().dtype)
     np.testing.assert_allclose(got, expected, rtol=4 * limits.eps, atol=3 * limits.tiny)
+
+
+@pytest.mark.parametrize("bounds", [(), (0.0, math.inf, -math.inf), (math.nan, 0.0), (1.0, 2.0, 3.0)])
+def test_nan_to_num_is_torch_s(bounds):
+    x = torch.tensor([0.5, math.nan, math.inf, -math.inf])
+    got = lowering.SIMPLER[torch.ops.aten.nan_to_num.default](x, *bounds)
+    np.testing.assert_array_equal(got, x.nan_to_num(*bounds))

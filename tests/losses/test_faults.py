@@ -115,3 +115,10 @@ def test_a_call_in_which_nothing_counts_is_0(engine, case):
         assert (result.value, result.sum) == (0, 0)
         for name, gradient in result.gradients.items():
             assert gradient.shape == np.shape(fields[name]) and not gradient.any()
+
+
+def test_stored_labels_that_fit_one_call_are_checked_again_for_fewer_classes(engine):
+    target = engine.put(np.arange(20_000) % 5)
+    assert engine.gradient("cross_entropy", logits=np.zeros((20_000, 5)), target=target).count == 20_000
+    with pytest.raises(InvalidArgument, match=r"target\[4\] is 4, but there are 4 classes"):
+        engine.gradient("cross_entropy", logits=np.zeros((20_000, 4)), target=target)

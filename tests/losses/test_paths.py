@@ -56,6 +56,29 @@ def test_classes_may_lie_along_any_axis(engine, case, size):
             close(got, placed(expected[name]), name=f"{name}, axis {axis}")
 
 
+@pytest.mark.parametrize("case", [case for case in FORMS if case.form.axes is Axes.CLASSES], ids=str)
+def test_a_long_class_axis_may_have_a_few_terms_behind_it(engine, case):
+    fields = draw(case, 900, 41) | {"sample_weight": weights(900)}
+
+    def placed(array):
+        return np.ascontiguousarray(np.moveaxis(array.reshape(300, 3, *array.shape[1:]), 1, -1))
+
+    moved = fields | {name: placed(fields[name]) for name in per_term(case, fields)} | {"axis": 1}
+    expected = by_row(engine.full(case, fields))
+    for name, got in by_row(engine.full(case, moved)).items():
+        close(got, placed(expected[name]), name=name)
+
+
+@pytest.mark.parametrize("case", [case for case in FORMS if case.form.axes is Axes.EXAMPLE_CLASSES], ids=str)
+def test_large_examples_with_few_classes_give_what_each_gives_alone(engine, case):
+    fields, first = draw(case, 3000), case.form.first
+    fields |= {first: fields[first].reshape(10, 900, 5), "target": fields["target"].reshape(10, 900)}
+    fields["target"][:, ::7] = -100
+    whole = by_row(engine.full(case, fields))
+    for name, alone in by_row(engine.full(case, take(case, fields, [7]))).items():
+        close(whole[name][[7]], alone, name=name)
+
+
 @SIZES
 @pytest.mark.parametrize("case", [case for case in FORMS if case.form.axes is Axes.EXAMPLE_CLASSES], ids=str)
 def test_an_example_s_classes_may_come_before_its_pixels(engine, case, size):

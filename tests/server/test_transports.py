@@ -173,3 +173,8 @@ def test_large_json_replies_keep_their_shape_and_their_infinities(server):
     reply = raw.post_binary(server, "/v1/gradient/mse?reduction=sum", tensors, {"Accept": "application/json"})
     gradient = known_answers.as_array(reply.json()["gradients"]["prediction"])
     assert np.array_equal(gradient.astype(np.float16), 2 * prediction)
+
+
+def test_a_finite_value_may_have_an_infinite_gradient(server):
+    reply = raw.post(server, "/v1/gradient/entropy", {"probabilities": [[0, 1]]}).json()
+    assert (reply["value"], reply["gradients"]) == (0, {"probabilities": [["Infinity", -1]]})

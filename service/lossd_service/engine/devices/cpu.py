@@ -45,6 +45,7 @@ class Cpu(Device):
     output_bytes = 52 << 20
     narrow_rows = 32  # up to this length, rows are turned so that vectors run across them
     tile_terms = 128
+    short_axis = 16
 
     def __init__(self, lanes: int) -> None:
         super().__init__(lanes, 1 << 30)

@@ -29,6 +29,7 @@ class Device(ABC):
     resident_elements: int  # of a block that need not travel
     feature_bytes: int  # of a block of a linear model's features
     output_bytes: int  # of a block of a wide linear model's output
+    short_axis = 0  # a last axis below this length leaves too much of a vector empty
 
     def __init__(self, lanes: int, budget: int) -> None:
         """`lanes` blocks run at once, and copies of stored tensors may take `budget` bytes."""

@@ -55,6 +55,7 @@ class Kernel:
 
 class Kernels:
     def __init__(self, directory: Path | None, threads: int) -> None:
+        self.compiled: set[Formula | Dot] = set()  # in some variant
         self._directory = directory
         self._threads = threads
         self._kernels: dict[Variant, Kernel] = {}
@@ -110,6 +111,7 @@ class Kernels:
         variant = kernel.variant
         try:
             kernel.compiled = (self._triton if kernel.path == "triton" else self._inductor)(variant, shapes)
+            self.compiled.add(variant.formula)
             log.info("%s has a %s kernel on %s", variant.loss.loss, kernel.path, variant.device)
         except Exception as error:
             kernel.requested = True

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.fx import Node
 
 aten = torch.ops.aten
 
@@ -114,17 +115,29 @@ def _sign(x: Tensor) -> Tensor:
 def hoist(graph: torch.fx.GraphModule) -> None:
     """Stores whatever gets broadcast. Inductor would work out a row's scalars anew for each vector."""
     importlib.import_module("torch._inductor.test_operators")  # defines `realize`
+    realize = torch.ops._inductor_test.realize.default
+
+    def store(user: Node, operand: Node) -> None:
+        value = operand.meta.get("val")
+        if operand.op != "call_function" or operand.target is realize or not isinstance(value, Tensor):
+            return
+        if value.dtype is torch.bool:  # a stored mask is read a byte at a time, so it is made again instead
+            for source in operand.all_input_nodes:
+                store(operand, source)
+            return
+        with graph.graph.inserting_before(user):
+            stored = graph.graph.call_function(realize, (operand,))
+        stored.meta = operand.meta
+        user.replace_input_with(operand, stored)
+
+    def shape(node: Node) -> str:
+        return str(getattr(node.meta.get("val"), "shape", None))
+
     for node in list(graph.graph.nodes):
-        if torch.Tag.pointwise not in getattr(node.target, "tags", ()):
-            continue
-        for operand in node.all_input_nodes:
-            value = operand.meta.get("val")
-            computed = operand.op == "call_function" and isinstance(value, Tensor)
-            if computed and str(value.shape) != str(node.meta["val"].shape):
-                with graph.graph.inserting_before(node):
-                    stored = graph.graph.call_function(torch.ops._inductor_test.realize.default, (operand,))
-                stored.meta = operand.meta
-                node.replace_input_with(operand, stored)
+        if torch.Tag.pointwise in getattr(node.target, "tags", ()):
+            for operand in node.all_input_nodes:
+                if shape(operand) != shape(node):
+                    store(node, operand)
     graph.recompile()
 
 
@@ -132,7 +145,7 @@ def store_early(graph: torch.fx.Graph) -> None:
     """Writes each output once it is known. A CPU loop takes in a reduction after a store, never before."""
     for node in graph.find_nodes(op="call_function", target=aten.copy_.default):
         source = node.args[1]
-        assert isinstance(source, torch.fx.Node)
+        assert isinstance(source, Node)
         if source.op == "call_function":
             source.append(node)
 

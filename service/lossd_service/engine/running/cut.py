@@ -30,6 +30,7 @@ Numbers = dict[str, Tensor]
 _SCRATCH_ARRAYS = 12  # block-sized arrays that an eager kernel holds at once
 _LARGE = 1 << 20  # elements of a call whose kernel is compiled at once
 _FEW = 1 << 15  # elements that are not worth a thread
+_FEW_IF_COMPILED = 1 << 18
 
 
 @dataclass(slots=True)
@@ -106,15 +107,19 @@ class Cut:
         tensors = await self.once(lambda: self._send_numbers(self.plan.numbers | numbers))
         work = sum(array.size for array in self.job.tensors.values()) + self.plan.elements
         work += scratch(self.plan.shapes) if (scratch := self.plan.loss.traits.scratch) else 0
-        few = work <= _FEW and self.device.is_host
+        blocks = self.blocks()
+        is_compiled = self.grid.formula(blocks[0]) in self.workshop.kernels.compiled
+        few = work <= (_FEW_IF_COMPILED if is_compiled else _FEW) and self.device.is_host
         try:
-            parts = await self._each(lambda block: self._block(block, tensors), self.blocks(), few)
+            parts = await self._each(lambda block: self._block(block, tensors), blocks, few)
         finally:
             self._report()
-        total, count = sum(part.sum for part in parts), self.plan.fixed_count
+        total = sum(part.sum for part in parts)
         if total != total:
             raise undefined(self.plan)
-        return total, sum(part.count for part in parts) if count is None else count
+        if self.grid.count is None:
+            self.grid.count = sum(part.count for part in parts)
+        return total, self.grid.count if self.plan.fixed_count is None else self.plan.fixed_count
 
     def compute(self, block: Block, numbers: Numbers, terms: np.ndarray | None = None) -> Partial:
         """Runs a block. With `terms` it is being run again, to find a fault."""
@@ -194,13 +199,15 @@ class Cut:
             return {"factor": factor} | ({"curvature": curvature} if plan.options["hessian"] else {})
         if plan.fixed_count is not None or plan.options["reduction"] != "mean":
             return {"factor": plan.factor(plan.fixed_count or 0.0)}
-        return {"factor": plan.factor(await self._count())}
+        self.grid.count = await self._count()
+        return {"factor": plan.factor(self.grid.count)}
 
     async def _count(self) -> float:
         """The sum of the weights. Where they and the labels are stored, it is worked out once."""
         plan, job, facts = self.plan, self.job, self.workshop.facts
         sources = [name for name in (WEIGHT, plan.ignored or "", "class_weight") if name in job.tensors]
-        key = (plan.loss, plan.options.get("ignore_index"), plan.layout.terms, *map(job.refs.get, sources))
+        labelling = plan.form, plan.options.get("ignore_index"), plan.layout.classes, plan.layout.terms
+        key = (*labelling, *[(name, job.refs.get(name)) for name in sources])
         stored = job.tensors[sources[0]] if job.refs.keys() >= set(sources) else None
         if stored is None or (count := facts.peek(stored, key)) is None:
             few = sum(job.tensors[name].size for name in sources) + math.prod(plan.layout.terms) <= _FEW

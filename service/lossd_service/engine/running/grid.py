@@ -13,10 +13,10 @@ from ..devices.device import Device, Transfer
 from ..kernels.formula import Formula
 from ..planning.fields import WEIGHT
 from ..planning.layout import Block, Shape, cut
-from ..planning.plan import FLOAT64, NARROW_FLOATS
+from ..planning.plan import FLOAT64, NARROW_FLOATS, Plan
 from .faults import explain
 from .job import Job
-from .weights import shares, weigh
+from .weights import shares, unspread, weigh
 
 _LABELS_AT_ONCE = 1 << 18
 
@@ -26,15 +26,28 @@ def terms_in(block: Block) -> int:
     return (rows.stop - rows.start) * (inner.stop - inner.start)
 
 
+def _is_better_flipped(plan: Plan, device: Device) -> bool:
+    """Whether the last axis is so short that the classes and the axis beside them should change places."""
+    layout = plan.layout
+    if layout.keeps_inner:
+        return layout.inner < min(device.short_axis, layout.classes)
+    if plan.form.axes is Axes.EXAMPLE_CLASSES and not (layout.transposed or plan.linear):
+        return layout.classes < min(device.short_axis, layout.width // layout.classes)
+    return False
+
+
 class Grid:
     """Made inside a transfer, since it puts shared and stored tensors on the device."""
 
     def __init__(self, job: Job, device: Device, result: Result) -> None:
         self.job, self.plan, self.device = job, job.plan, device
         plan, layout = job.plan, job.plan.layout
+        self.count: float | None = None  # once a pass has added the weights up, and so found them sound
         self.tile = (
             0 if plan.loss.traits.coupled or layout.transposed else device.tile(plan.form.axes, layout.width)
         )
+        self._flipped = _is_better_flipped(plan, device)
+        self._usual = plan.formula._replace(transposed=layout.transposed != self._flipped)
         self._tiled = plan.formula._replace(tile=self.tile, transposed=plan.form.axes is not Axes.TERM)
 
         self._shared = {}
@@ -79,7 +92,7 @@ class Grid:
         ]
 
     def formula(self, block: Block) -> Formula:
-        return self._tiled if self.tile and terms_in(block) % self.tile == 0 else self.plan.formula
+        return self._tiled if self.tile and terms_in(block) % self.tile == 0 else self._usual
 
     def shaped(self, name: str, array: Any, block: Block) -> tuple[Any, Shape]:
         """A block's array or tensor with its axes in the kernel's order, and the kernel's shape."""
@@ -88,18 +101,22 @@ class Grid:
         if self.formula(block).tile:
             shape = (terms // self.tile, *event, self.tile)
             return array.reshape(-1, self.tile, *event).swapaxes(1, 2) if event else array, shape
+        if self._flipped:
+            array = array.swapaxes(1, -1)
+            return array, array.shape if event and not layout.keeps_inner else (terms, *event)
         if layout.keeps_inner:
             return array, (block[0].stop - block[0].start, *event, block[1].stop - block[1].start)
         return array, (terms, *event)
 
     def weighed(self, block: Block) -> tuple[dict[str, Any], np.ndarray | None, float]:
-        """A block's inputs with safe labels, its weights, and what it adds to a count that is not fixed."""
+        """A block's inputs with safe labels, its weights, and what it adds to a count not yet known."""
         arrays = {name: grid[block[0], ..., block[1]] for name, grid in self._inputs.items()}
-        weight = weigh(self.plan, arrays)
-        share = shares(self.plan, {**self.job.tensors, **arrays}, weight)
+        weight = weigh(self.plan, arrays, self.count is not None)
+        share = None if self.count is not None else shares(self.plan, {**self.job.tensors, **arrays}, weight)
         if share is None:
             return arrays, weight, float(terms_in(block))
-        count = float(share.sum(dtype=FLOAT64))
+        distinct = unspread(share)
+        count = float(distinct.sum(dtype=FLOAT64)) * (share.size // distinct.size)
         if count != count:
             raise explain(self.plan, self.job.tensors, self.positions(block, np.isnan(share)))
         return arrays, weight, count

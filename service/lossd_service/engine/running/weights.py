@@ -9,15 +9,16 @@ from ..planning.fields import WEIGHT
 from ..planning.plan import FLOAT64, Plan
 
 
-def weigh(plan: Plan, arrays: dict[str, np.ndarray]) -> np.ndarray | None:
+def weigh(plan: Plan, arrays: dict[str, np.ndarray], sound: bool = False) -> np.ndarray | None:
     """Each term's weight, or None if all are 1. It is NaN where a weight or a label is bad.
 
     Takes `sample_weight` out of `arrays`, and leaves the labels there as int64 within the classes.
+    If an earlier pass has found them `sound`, they are not tested again.
     """
     weight = arrays.pop(WEIGHT, None)
     if weight is not None:
         weight = weight.astype(FLOAT64 if weight.dtype.itemsize == 8 else plan.compute, copy=False)
-        if not (weight.min() >= 0 and weight.max() < math.inf):
+        if not (sound or ((distinct := unspread(weight)).min() >= 0 and distinct.max() < math.inf)):
             weight = np.where((weight >= 0) & (weight < math.inf), weight, math.nan)
     if plan.ignored is None:
         return weight
@@ -30,7 +31,7 @@ def weigh(plan: Plan, arrays: dict[str, np.ndarray]) -> np.ndarray | None:
         if given.dtype.kind != "i":
             usable &= labels == given
         if np.count_nonzero(usable) < usable.size:
-            arrays[plan.labels] = np.where(usable, labels, 0)
+            arrays[plan.labels] = labels * usable
         elif not 0 <= ignore < plan.layout.classes:
             return weight
 
@@ -43,7 +44,9 @@ def weigh(plan: Plan, arrays: dict[str, np.ndarray]) -> np.ndarray | None:
     elif usable is None and np.count_nonzero(kept) == kept.size:
         return weight
     weight = kept.astype(plan.compute) if weight is None else weight * kept
-    return weight if usable is None else np.where(usable | (weight == 0), weight, math.nan)
+    if sound or usable is None or (good := usable | (weight == 0)).all():
+        return weight
+    return np.where(good, weight, math.nan)
 
 
 def shares(plan: Plan, arrays: Mapping[str, np.ndarray], weight: np.ndarray | None) -> np.ndarray | None:
@@ -52,3 +55,12 @@ def shares(plan: Plan, arrays: Mapping[str, np.ndarray], weight: np.ndarray | No
         share = arrays["class_weight"].astype(FLOAT64).reshape(-1)[arrays[plan.labels]]
         return share if weight is None else share * weight
     return weight
+
+
+def unspread(array: np.ndarray) -> np.ndarray:
+    """A broadcast array's own numbers, each once."""
+    return (
+        array[tuple(slice(None if stride else 1) for stride in array.strides)]
+        if 0 in array.strides
+        else array
+    )
