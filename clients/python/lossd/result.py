@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from lossd.errors import LossdError
+
 
 @dataclass(slots=True)
 class Result:
@@ -15,3 +17,6 @@ class Result:
     hessians: dict[str, Any] = field(default_factory=dict)
     terms: Any = None
     penalty: float | None = None
+
+
+Outcome = Result | LossdError

@@ -29,6 +29,7 @@ DTYPES: dict[str, np.dtype] = {
     "bool": BOOL,
 }
 DTYPE_NAMES: dict[np.dtype, str] = {dtype: name for name, dtype in DTYPES.items()}
+SPELLED_OUT = {"Infinity": math.inf, "-Infinity": -math.inf, "NaN": math.nan}  # what JSON has no number for
 
 
 class Ref(str):
@@ -51,6 +52,12 @@ def checked_ref(text: Any) -> Ref:
     if not (isinstance(text, str) and re.fullmatch(r"sha256:[0-9a-f]{64}", text)):
         raise InvalidArgument(f"{text!r:.80} is not a ref, which is sha256: and 64 lowercase hex digits")
     return Ref(text)
+
+
+def place(name: str, index: Iterable[object]) -> str:
+    """An element as an error names it: `logits[1, 2]`."""
+    inside = ", ".join(map(str, index))
+    return f"{name}[{inside}]" if inside else name
 
 
 def dtype_named(name: str, field: str) -> np.dtype:
@@ -99,8 +106,8 @@ def converted(values: np.ndarray, dtype: np.dtype, field: str) -> np.ndarray:
     wrong = array != values if dtype.kind in "iub" else np.isinf(array) & np.isfinite(values)
     if np.count_nonzero(wrong):
         index = np.unravel_index(wrong.argmax(), values.shape)
-        place = f"{field}[{', '.join(map(str, index))}]" if index else field
-        raise InvalidArgument(f"{place} is {values[index]:g}, which {DTYPE_NAMES[dtype]} cannot hold", field)
+        message = f"{place(field, index)} is {values[index]:g}, which {DTYPE_NAMES[dtype]} cannot hold"
+        raise InvalidArgument(message, field)
     return array
 
 

@@ -6,10 +6,8 @@ from collections.abc import Sequence
 from lossd import messages
 from lossd.errors import LossdError
 from lossd.messages import WireCall
-from lossd.result import Result
+from lossd.result import Outcome, Result
 from lossd.tensors import Buffer
-
-Outcome = Result | LossdError
 
 
 class Form(ABC):

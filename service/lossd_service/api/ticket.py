@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING, Any
 
 from lossd.errors import DeadlineExceeded, Internal, LossdError, Unavailable
 from lossd.messages import WireCall
+from lossd.result import Outcome
 from lossd.tensors import Buffer
 from lossd_service.api.access import Headers
-from lossd_service.api.form import Form, Outcome
+from lossd_service.api.form import Form
 
 if TYPE_CHECKING:
     from lossd_service.api.gateway import Gateway

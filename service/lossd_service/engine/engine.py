@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from lossd.errors import Internal, InvalidArgument, LossdError, NotFound, ResourceExhausted, Unavailable
-from lossd.result import Result
+from lossd.result import Outcome, Result
 from lossd.tensors import Ref
 
 from . import relay
@@ -25,7 +25,7 @@ from .planning import fields
 from .planning.plan import Signature, make_plan
 from .running.batcher import Batcher
 from .running.cut import Cut, Workshop
-from .running.job import Job, Observer, Outcome, Route
+from .running.job import Job, Observer, Route
 from .running.joined import joinable
 from .running.linear import Linear
 from .running.pool import Pool

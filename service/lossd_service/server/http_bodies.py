@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from lossd_service.api.rest.exchange import SLICE
+from lossd_service.api.rest.responses import SLICE
 from lossd_service.server.http_guards import GuardedProtocol
 
 _DISCARDED = memoryview(bytearray(SLICE))

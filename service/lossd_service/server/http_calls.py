@@ -1,7 +1,7 @@
 """Calls served straight from the connection's callbacks.
 
 ASGI costs a task and several dictionaries a request, and copies a body three times. So the usual request for
-calls is answered here, through the same `Exchange` that the ASGI app uses. One that is pipelined or
+calls is answered here, through the same `Ticket` and `Exchange` as in the ASGI app. One that is pipelined or
 has an escaped path is left to uvicorn and the app.
 """
 
@@ -11,18 +11,10 @@ from typing import Any, NamedTuple
 from lossd.errors import LossdError
 from lossd.tensors import Buffer
 from lossd_service.api.access import Headers
+from lossd_service.api.exchange import Exchange
 from lossd_service.api.form import Form
-from lossd_service.api.rest.exchange import (
-    SLICE,
-    Exchange,
-    Response,
-    Route,
-    choose_form,
-    declared_size,
-    error_response,
-    find_route,
-    response_of,
-)
+from lossd_service.api.rest.requests import Route, choose_form, declared_size, find_route
+from lossd_service.api.rest.responses import SLICE, Response, error_response, response_of
 from lossd_service.api.ticket import Cancelled, Reply, Ticket
 from lossd_service.server.http_bodies import BodyReader, after_a_breath
 from lossd_service.server.http_guards import GuardedProtocol

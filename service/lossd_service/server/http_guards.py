@@ -14,7 +14,8 @@ from uvicorn.server import ServerState
 from lossd.errors import InvalidArgument, LossdError, ResourceExhausted
 from lossd_service.api.gateway import Gateway
 from lossd_service.api.limits import MAX_HEADERS_SIZE, in_units
-from lossd_service.api.rest.exchange import Response, declared_size, error_response
+from lossd_service.api.rest.requests import declared_size
+from lossd_service.api.rest.responses import Response, error_response
 
 Header = tuple[bytes, bytes]
 

@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 
 from lossd.errors import InvalidArgument
-from lossd.tensors import BFLOAT16, DTYPE_NAMES
-
-_SPELLED_OUT = {"Infinity": math.inf, "-Infinity": -math.inf, "NaN": math.nan}  # as in JSON calls
+from lossd.tensors import BFLOAT16, DTYPE_NAMES, SPELLED_OUT, place
 
 
 def is_torch(value: Any) -> bool:
@@ -77,14 +75,13 @@ def _from_objects(objects: np.ndarray, name: str) -> np.ndarray:
     for index, item in np.ndenumerate(objects):
         if item is None or item is missing:
             array[index] = math.nan
-        elif isinstance(item, str) and item in _SPELLED_OUT:
-            array[index] = _SPELLED_OUT[item]
+        elif isinstance(item, str) and item in SPELLED_OUT:
+            array[index] = SPELLED_OUT[item]
         elif isinstance(item, numbers.Real | Decimal | np.bool_) and not _is_huge(item):
             array[index] = item
         else:
-            place = f"[{', '.join(map(str, index))}]" if index else ""
             what = "too large for float64" if _is_huge(item) else f"{item!r:.60}, not a number"
-            raise InvalidArgument(f"{name}{place} is {what}", name)
+            raise InvalidArgument(f"{place(name, index)} is {what}", name)
     return array
 
 

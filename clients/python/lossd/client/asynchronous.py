@@ -14,9 +14,9 @@ from lossd.client.batch import run_batch
 from lossd.client.evaluation import Evaluation
 from lossd.client.objective import Objective
 from lossd.client.packer import MAX_PACK_CALLS, MAX_PACK_SIZE
-from lossd.client.request import Call, Outcome, Request
+from lossd.client.request import Call, Request
 from lossd.client.session import Session, Steps
-from lossd.result import Result
+from lossd.result import Outcome, Result
 from lossd.tensors import Ref, StoredTensor
 
 T = TypeVar("T")

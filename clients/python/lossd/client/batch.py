@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from concurrent.futures import Future
 
 from lossd.client.packer import MAX_PACK_SIZE
-from lossd.client.request import Call, Outcome, Request
+from lossd.client.request import Call, Request
 from lossd.client.session import Session, Steps
 from lossd.errors import DeadlineExceeded, LossdError, PermissionDenied, Unauthenticated, Unavailable
+from lossd.result import Outcome
 
 _CALLS_PER_MESSAGE = 1024
 _IN_FLIGHT = 4

@@ -9,9 +9,9 @@ from lossd.client.base import BaseClient
 from lossd.client.batch import run_batch
 from lossd.client.evaluation import Evaluation
 from lossd.client.objective import Objective
-from lossd.client.request import Call, Outcome, Request
+from lossd.client.request import Call, Request
 from lossd.client.session import Steps
-from lossd.result import Result
+from lossd.result import Outcome, Result
 from lossd.tensors import Ref, StoredTensor
 
 T = TypeVar("T")

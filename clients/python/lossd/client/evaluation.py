@@ -12,11 +12,11 @@ import numpy as np
 from lossd.client.arrays import to_array, to_torch
 from lossd.client.cutting import Cutter, Piece
 from lossd.client.loans import Loans
-from lossd.client.request import Fields, Outcome, Request
+from lossd.client.request import Fields, Request
 from lossd.client.session import Session, Steps
 from lossd.client.tally import Tally
 from lossd.errors import InvalidArgument, LossdError, ResourceExhausted, Unavailable
-from lossd.result import Result
+from lossd.result import Outcome, Result
 
 _PIECE_SIZE = 4 << 20
 _WINDOW = 8 * _PIECE_SIZE  # bytes in flight

@@ -7,9 +7,10 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import NamedTuple
 
-from lossd.client.request import Outcome, Request
+from lossd.client.request import Request
 from lossd.client.threads import Threads
 from lossd.errors import DeadlineExceeded
+from lossd.result import Outcome
 
 MAX_PACK_CALLS = 128
 MAX_PACK_SIZE = 1 << 20

@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 
 from lossd.client.arrays import is_torch, to_array, to_torch
-from lossd.errors import InvalidArgument, LossdError
+from lossd.errors import InvalidArgument
 from lossd.messages import encode_call
 from lossd.result import Result
 from lossd.tensors import DTYPE_NAMES, Buffer, Ref, checked_shape
-
-Outcome = Result | LossdError
 
 SMALL = 128 << 10  # a call of at most this many bytes may share a message
 

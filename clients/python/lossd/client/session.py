@@ -17,11 +17,11 @@ import numpy as np
 
 from lossd.client.packer import Packer
 from lossd.client.pool import Pool
-from lossd.client.request import Outcome, Request
+from lossd.client.request import Request
 from lossd.client.threads import Threads
 from lossd.client.transports import Connection, Disconnected, Endpoint, Overloaded, Untrusted
 from lossd.errors import DeadlineExceeded, LossdError, NotFound, ResourceExhausted, Unavailable
-from lossd.result import Result
+from lossd.result import Outcome, Result
 from lossd.tensors import Ref, StoredTensor, checked_ref, checked_shape, pieces, start_digest
 
 T = TypeVar("T")

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from lossd import messages
 from lossd.errors import LossdError
 from lossd.messages import WireCall
+from lossd.result import Outcome
 from lossd.tensors import Buffer
-from lossd_service.api.form import Form, Outcome, ProtobufBatch, only
+from lossd_service.api.form import Form, ProtobufBatch, only
 from lossd_service.api.grpc.transfers import MESSAGE_COST
 
 

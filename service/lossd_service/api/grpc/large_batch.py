@@ -7,10 +7,10 @@ from lossd.errors import InvalidArgument, LossdError
 from lossd.messages import wire
 from lossd.tensors import Buffer
 from lossd.v1 import lossd_pb2 as pb
+from lossd_service.api.exchange import Exchange
 from lossd_service.api.form import ProtobufBatch
 from lossd_service.api.grpc.gathering import settle
 from lossd_service.api.grpc.guard import Context, Guard
-from lossd_service.api.rest.exchange import Exchange
 from lossd_service.api.ticket import Reply, Ticket
 
 _PIECE = 1 << 20

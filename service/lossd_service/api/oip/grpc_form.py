@@ -10,8 +10,9 @@ import numpy as np
 from lossd.errors import InvalidArgument, LossdError
 from lossd.messages import WireCall, wire
 from lossd.messages.wire import Span
+from lossd.result import Outcome
 from lossd.tensors import Buffer, check_size, converted, from_bytes, to_bytes
-from lossd_service.api.form import Form, Outcome, only
+from lossd_service.api.form import Form, only
 from lossd_service.api.grpc.transfers import MESSAGE_COST
 from lossd_service.api.limits import Limits, too_large
 from lossd_service.api.oip import inference, models

@@ -9,9 +9,10 @@ import orjson
 
 from lossd.errors import InvalidArgument, LossdError
 from lossd.messages import WireCall
+from lossd.result import Outcome
 from lossd.tensors import BFLOAT16, Buffer, check_size, coalesced, converted, from_bytes, to_bytes
 from lossd_service.api.access import Headers
-from lossd_service.api.form import Form, Outcome, only
+from lossd_service.api.form import Form, only
 from lossd_service.api.limits import Limits, too_large
 from lossd_service.api.oip import inference, models, rest_body
 from lossd_service.api.rest.forms import JSON, JSON_REPLY_COST, JSON_REQUEST_COST

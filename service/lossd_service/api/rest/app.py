@@ -9,7 +9,8 @@ from starlette.types import Message, Receive, Scope, Send
 from lossd_service.api.gateway import Gateway
 from lossd_service.api.oip import rest_routes as oip
 from lossd_service.api.rest.asgi import answer_calls, send_response
-from lossd_service.api.rest.exchange import choose_form, error_response, find_route
+from lossd_service.api.rest.requests import choose_form, find_route
+from lossd_service.api.rest.responses import error_response
 from lossd_service.api.rest.routes import create_routes
 from lossd_service.api.ticket import Cancelled
 

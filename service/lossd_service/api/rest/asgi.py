@@ -5,9 +5,11 @@ from collections.abc import AsyncIterator
 
 from starlette.types import Receive, Send
 
+from lossd_service.api.exchange import Exchange
 from lossd_service.api.form import Form
 from lossd_service.api.limits import Limits
-from lossd_service.api.rest.exchange import SLICE, Exchange, Response, declared_size, response_of
+from lossd_service.api.rest.requests import declared_size
+from lossd_service.api.rest.responses import SLICE, Response, response_of
 from lossd_service.api.ticket import Cancelled, Reply, Ticket
 
 

@@ -7,8 +7,9 @@ from urllib.parse import parse_qsl
 from lossd import messages, safetensors
 from lossd.errors import InvalidArgument, LossdError
 from lossd.messages import WireCall
+from lossd.result import Outcome
 from lossd.tensors import Buffer
-from lossd_service.api.form import Form, Outcome, ProtobufBatch, only
+from lossd_service.api.form import Form, ProtobufBatch, only
 from lossd_service.api.rest import json_calls
 from lossd_service.api.rest.json_replies import encode_error, encode_result
 

@@ -6,7 +6,6 @@ the errors.
 """
 
 import json
-import math
 from collections.abc import Callable
 from itertools import chain
 from typing import Any, TypeVar
@@ -16,13 +15,12 @@ import simdjson
 
 from lossd.errors import InvalidArgument, LossdError, ResourceExhausted
 from lossd.messages import MAX_CALLS, WireCall
-from lossd.tensors import MAX_AXES, Buffer, Ref
+from lossd.tensors import MAX_AXES, SPELLED_OUT, Buffer, Ref, place
 
 T = TypeVar("T")
 Fields = tuple[dict[str, Any], dict[str, Any]]  # tensors and options
 
 _FLOAT64 = np.dtype(np.float64)
-_WORDS = {"Infinity": math.inf, "-Infinity": -math.inf, "NaN": math.nan}
 _NUMBER_TYPES = {int, float, bool, type(None)}
 _LIST_OPTION = "wrt"  # the one list that is no tensor
 _Array, _Object = simdjson.Array, simdjson.Object
@@ -79,8 +77,8 @@ def _quick_fields(document: Any) -> tuple[Fields, int]:
             if len(value) != 1 or type(value["ref"]) is not str:
                 raise TypeError
             tensors[name] = Ref(value["ref"])
-        elif value in _WORDS:
-            options[name] = _WORDS[value]
+        elif value in SPELLED_OUT:
+            options[name] = SPELLED_OUT[value]
         else:
             options[name] = value
     if len(tensors) + len(options) != len(document):
@@ -152,7 +150,7 @@ def _thorough_fields(document: Any) -> Fields:
             case list():
                 tensors[name] = array_of(value, name[:80])
             case str():
-                options[name] = _WORDS.get(value, _text(value))
+                options[name] = SPELLED_OUT.get(value, _text(value))
             case _:
                 options[name] = value
     return tensors, options
@@ -161,8 +159,8 @@ def _thorough_fields(document: Any) -> Fields:
 def array_of(nested: list[Any], name: str) -> np.ndarray:
     shape, items = [len(nested)], nested
 
-    def place(index: int) -> str:
-        return f"{name}[{', '.join(map(str, np.unravel_index(index, shape)))}]"
+    def at(index: int) -> str:
+        return place(name, np.unravel_index(index, shape))
 
     while items and type(items[0]) is list:
         if len(shape) == MAX_AXES:
@@ -171,16 +169,16 @@ def array_of(nested: list[Any], name: str) -> np.ndarray:
         for index, row in enumerate(items):
             if type(row) is not list or len(row) != length:
                 found = f"has length {len(row)}" if type(row) is list else "is not a list"
-                raise InvalidArgument(f"{place(index)} {found}, but {place(0)} has length {length}", name)
+                raise InvalidArgument(f"{at(index)} {found}, but {at(0)} has length {length}", name)
         shape.append(length)
         items = list(chain.from_iterable(items))
 
     if not set(map(type, items)) <= _NUMBER_TYPES:
-        items = [_WORDS.get(item, item) if type(item) is str else item for item in items]
+        items = [SPELLED_OUT.get(item, item) if type(item) is str else item for item in items]
         for index, item in enumerate(items):
             if type(item) not in _NUMBER_TYPES:
                 kind = {"list": "a list", "str": "a string"}.get(type(item).__name__, "an object")
-                raise InvalidArgument(f"{place(index)} is {kind}, but must be a number", name)
+                raise InvalidArgument(f"{at(index)} is {kind}, but must be a number", name)
     try:
         return np.array(items, _FLOAT64).reshape(shape)
     except OverflowError:

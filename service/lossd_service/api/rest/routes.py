@@ -21,9 +21,10 @@ from lossd_service.api.gateway import Gateway
 from lossd_service.api.limits import MAX_HEADERS_SIZE
 from lossd_service.api.oip import rest_routes as oip
 from lossd_service.api.rest import pages, schemas
-from lossd_service.api.rest.exchange import error_response, find_route
 from lossd_service.api.rest.forms import JSON
 from lossd_service.api.rest.openapi import describe_api
+from lossd_service.api.rest.requests import find_route
+from lossd_service.api.rest.responses import error_response
 from lossd_service.api.rest.tensors import tensor_routes
 from lossd_service.engine import catalogue
 

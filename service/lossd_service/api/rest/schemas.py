@@ -53,6 +53,8 @@ class LossDescription(BaseModel):
     differentiable: bool
     hessian: bool = Field(description="Whether it takes the option `hessian`.")
     linear: bool = Field(description="Whether `features` and `coefficients` may replace the model's output.")
+    term: str = Field(description="What a term spans: `element`, `row`, `example` or the whole `call`.")
+    root: bool = Field(description="Whether `value` is the square root of the mean.")
     forms: list[list[str]] = Field(description="The sets of required inputs, the usual one first.")
     inputs: list[InputDescription]
     options: list[OptionDescription]

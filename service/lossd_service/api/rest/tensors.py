@@ -11,8 +11,8 @@ from lossd.tensors import Buffer, StoredTensor
 from lossd_service.api.gateway import UPLOAD_MEMORY, Gateway
 from lossd_service.api.rest import json_calls, schemas
 from lossd_service.api.rest.asgi import read_chunks
-from lossd_service.api.rest.exchange import declared_size
 from lossd_service.api.rest.forms import JSON_REQUEST_COST, is_safetensors
+from lossd_service.api.rest.requests import declared_size
 from lossd_service.api.ticket import Ticket
 
 _Ref = Annotated[str, Path(json_schema_extra={"pattern": schemas.REF_PATTERN})]

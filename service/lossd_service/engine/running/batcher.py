@@ -11,10 +11,11 @@ from collections import deque
 from collections.abc import Hashable, Sequence
 
 from lossd.errors import Internal, LossdError
+from lossd.result import Outcome
 
 from ..kernels.cache import Kernels
 from ..planning.plan import Plan
-from .job import Job, Observer, Outcome
+from .job import Job, Observer
 from .joined import Group, Member
 
 log = logging.getLogger("lossd.engine")

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lossd.errors import InvalidArgument
+from lossd.tensors import place
 from lossd_service.losses import Axes, Input
 from lossd_service.losses.inputs import NonNegative
 
@@ -26,11 +27,6 @@ def spell(value: float) -> str:
         single = np.float32(value) if abs(value) < 1e38 else None
         return str(single if single is not None and float(single) == value else value)
     return "NaN" if value != value else "Infinity" if value > 0 else "-Infinity"
-
-
-def place(name: str, index: Iterable[object]) -> str:
-    inside = ", ".join(map(str, index))
-    return f"{name}[{inside}]" if inside else name
 
 
 def first_outside(declared: Input, values: Tensor) -> int | None:

@@ -7,11 +7,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from lossd.errors import InvalidArgument, LossdError
-from lossd.result import Result
+from lossd.result import Outcome
 
 from ..planning.plan import Plan
-
-Outcome = Result | LossdError
 
 
 class Observer(Protocol):

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from lossd.errors import LossdError
-from lossd.result import Result
+from lossd.result import Outcome, Result
 
 from ..devices.arrays import as_tensor, plain
 from ..kernels.cache import Kernel, Kernels
 from ..planning.fields import WEIGHT
 from ..planning.plan import FLOAT64, Plan
 from .faults import check_whole, explain
-from .job import Job, Outcome, reduced
+from .job import Job, reduced
 from .weights import shares, weigh
 
 SMALL = 1 << 15  # elements in a call that is joined

@@ -11,8 +11,9 @@ from lossd.cli import connection
 from lossd.cli.eval import report
 from lossd.cli.eval.blocks import Block
 from lossd.cli.eval.compute import Scorer
+from lossd.cli.eval.mapping import map_columns
 from lossd.cli.eval.readers import Source, open_source
-from lossd.cli.eval.request import Request, map_columns, parse_request
+from lossd.cli.eval.request import Request, parse_request
 from lossd.cli.eval.rows import Rows
 from lossd.cli.eval.summary import Summary
 from lossd.cli.losses import describe

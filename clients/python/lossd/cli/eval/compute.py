@@ -12,7 +12,8 @@ import numpy as np
 import lossd
 from lossd.cli.eval.blocks import Block, joined
 from lossd.cli.eval.cells import as_labels
-from lossd.cli.eval.request import Mapping, Request, listed
+from lossd.cli.eval.mapping import Mapping
+from lossd.cli.eval.request import Request, listed
 from lossd.cli.terminal import CommandError
 from lossd.errors import InvalidArgument, LossdError, ResourceExhausted
 from lossd.result import Result

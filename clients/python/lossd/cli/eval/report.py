@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from lossd.cli.eval.mapping import is_pattern
 from lossd.cli.eval.readers.table import fold
-from lossd.cli.eval.request import is_pattern, listed
+from lossd.cli.eval.request import listed
 from lossd.cli.eval.rows import Rows
 from lossd.cli.eval.summary import Summary, Total
 from lossd.cli.terminal import printable, table

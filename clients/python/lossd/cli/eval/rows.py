@@ -8,8 +8,9 @@ import numpy as np
 from lossd.cli.eval.blocks import Block
 from lossd.cli.eval.cells import NumberReader, as_labels, is_text
 from lossd.cli.eval.classes import Classes, ask_for_classes
+from lossd.cli.eval.mapping import Mapping, is_pattern
 from lossd.cli.eval.readers.table import Batch, Cells, Table, fold, no_rows
-from lossd.cli.eval.request import Mapping, Request, is_pattern, listed
+from lossd.cli.eval.request import Request, listed
 from lossd.cli.terminal import CommandError
 
 _FAMILIES_WITHOUT_LABELS = ("regression", "likelihood")

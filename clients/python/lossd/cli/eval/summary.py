@@ -11,7 +11,8 @@ import numpy as np
 from lossd.cli.eval.blocks import Block
 from lossd.cli.eval.cells import as_text, is_single
 from lossd.cli.eval.compute import Scored
-from lossd.cli.eval.request import Mapping, Request
+from lossd.cli.eval.mapping import Mapping
+from lossd.cli.eval.request import Request
 from lossd.cli.terminal import CommandError
 
 _MOST_COLUMNS_SHOWN = 6  # of one input

@@ -14,8 +14,8 @@ import pyarrow.parquet
 
 from lossd.cli.eval.blocks import Block
 from lossd.cli.eval.cells import as_text
+from lossd.cli.eval.mapping import Mapping
 from lossd.cli.eval.report import json_number
-from lossd.cli.eval.request import Mapping
 
 _FORMULA = r"^(\s*[-=+@＝＋－＠])"
 

@@ -5,9 +5,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from lossd.client.request import Outcome, Request
+from lossd.client.request import Request
 from lossd.errors import DeadlineExceeded, Internal, InvalidArgument, Unavailable
 from lossd.messages import decode_outcomes
+from lossd.result import Outcome
 from lossd.tensors import Buffer, Ref, StoredTensor
 
 

@@ -10,11 +10,12 @@ import grpc
 import numpy as np
 
 from lossd import errors, messages
-from lossd.client.request import SMALL, Outcome, Request
+from lossd.client.request import SMALL, Request
 from lossd.client.transports.connection import Connection, Disconnected, Untrusted, read_outcomes, time_left
 from lossd.client.transports.endpoint import Endpoint
 from lossd.client.transports.fork_gate import gate
 from lossd.messages import wire
+from lossd.result import Outcome
 from lossd.tensors import DTYPE_NAMES, Buffer, Ref, StoredTensor, coalesced, pieces
 from lossd.v1 import lossd_pb2 as pb
 

@@ -11,10 +11,11 @@ import numpy as np
 import orjson
 
 from lossd import errors, messages, safetensors
-from lossd.client.request import Outcome, Request
+from lossd.client.request import Request
 from lossd.client.transports.connection import Connection, Overloaded, foreign_reply, read_outcomes, time_left
 from lossd.client.transports.endpoint import Endpoint
 from lossd.client.transports.http import HttpSocket, Reply
+from lossd.result import Outcome
 from lossd.tensors import Buffer, Ref, StoredTensor, pieces
 
 # What a proxy's own error pages mean.

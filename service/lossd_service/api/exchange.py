@@ -1,100 +1,23 @@
-"""A request for calls, from its headers to its reply, with no input or output of its own.
+"""A request's body, gathered under the limits and then served, with no input or output of its own.
 
-The ASGI app drives it, and so does the worker's HTTP protocol, which saves a task for each request.
+The ASGI app, the worker's HTTP protocol and gRPC's `LargeBatch` all drive it.
 """
 
 import math
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
-from lossd.errors import InvalidArgument, LossdError, Unauthenticated, Unavailable
+from lossd.errors import InvalidArgument, LossdError
 from lossd.tensors import Buffer
-from lossd_service.api.access import Headers
+from lossd_service.api import inflate
 from lossd_service.api.form import Form
-from lossd_service.api.oip import rest_form as oip
-from lossd_service.api.rest import inflate
-from lossd_service.api.rest.forms import JSON, batch_form, one_call
-from lossd_service.api.rest.json_replies import encode_error
 from lossd_service.api.ticket import Reply, Ticket
 
 _PROMISE_SECONDS = 2  # how long a body that has not come yet keeps its memory
 _SMALL_BODY = 64 << 10
-SLICE = 512 << 10  # of a large body or reply, moved before other requests get a turn
-
-
-class Route(NamedTuple):
-    operation: str
-    loss: str
-    version: str = ""
-
-
-@dataclass(slots=True)
-class Response:
-    status: int
-    content_type: str
-    headers: tuple[tuple[bytes, bytes], ...]  # all but the type, the length and the request's id
-    pieces: list[Buffer]
-    error: LossdError | None = None
-
-    def slices(self) -> Iterator[Buffer]:
-        for piece in self.pieces:
-            view = memoryview(piece)
-            for start in range(0, len(view), SLICE):
-                yield view[start : start + SLICE]
-
-
-@lru_cache(maxsize=256)
-def find_route(path: str) -> Route | None:
-    """The route of a POST to this path, if it is for calls."""
-    match path.split("/"):
-        case ["", "v1", "loss" | "gradient" as operation, loss] if loss:
-            return Route(operation, loss)
-        case ["", "v1", "batch"]:
-            return Route("batch", "")
-        case ["", "v2", "models", loss, "infer"]:
-            return Route("infer", loss)
-        case ["", "v2", "models", loss, "versions", version, "infer"]:
-            return Route("infer", loss, version)
-    return None
-
-
-def error_response(error: LossdError, operation: str = "") -> Response:
-    encode = oip.encode_error if operation in ("infer", "oip") else encode_error
-    headers: tuple[tuple[bytes, bytes], ...] = ((b"x-content-type-options", b"nosniff"),)
-    if isinstance(error, Unavailable):
-        headers += ((b"retry-after", b"1"),)
-    elif isinstance(error, Unauthenticated):
-        headers += ((b"www-authenticate", b"Bearer"),)
-    return Response(error.http_status, JSON, headers, [encode(error)], error)
-
-
-def response_of(reply: Reply, ticket: Ticket, form: Form) -> Response:
-    if isinstance(reply, LossdError):
-        return error_response(reply, ticket.operation)
-    return Response(200, form.content_type, form.headers, reply)
-
-
-def declared_size(headers: Headers) -> int:
-    """The length of the body, or 0 if it comes in chunks."""
-    return 0 if b"transfer-encoding" in headers else int(headers.get(b"content-length", 0))
-
-
-def choose_form(route: Route, query: bytes, ticket: Ticket) -> Form:
-    headers = ticket.headers
-    if route.operation == "infer":
-        return oip.Infer(route.loss, route.version, query, headers, ticket.gateway.limits)
-    content_type = headers.get(b"content-type", b"")
-    if route.operation == "batch":
-        return batch_form(query, content_type)
-    return one_call(
-        route.loss, route.operation == "gradient", query, content_type, headers.get(b"accept", b"")
-    )
 
 
 class Exchange:
