@@ -3,15 +3,18 @@
 python -m benchmarks.kernels [--loss NAME …] [--width 1000] [--json FILE]
 
 torch runs the plain formulas that the tests use as references, under autograd and under torch.compile:
-first with glibc's allocator as users have it, then with freed memory kept, as lossd's workers do.
+both with glibc's allocator as users have it, and with freed memory kept, as lossd's workers do.
 """
 
 import argparse
 import asyncio
 import functools
+import importlib
+import multiprocessing
 import os
 import sys
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -29,20 +32,26 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from losses import references
 from losses.calls import FORMS, Case, draw
 
+Reply = tuple[float, Any]  # the value, and the first gradient if there is one
+Step = Callable[[], Reply]
+
 ELEMENTS = 1 << 24
+CASES = {case.name: case for case in FORMS if case.index == 0}
+CORES = len(os.sched_getaffinity(0))
 
 
-def fields_for(case: Case, width: int) -> dict[str, Any]:
+def fields_for(case: Case, width: int, seed: int) -> dict[str, Any]:
     per_row = {Axes.TERM: 1, Axes.SEQUENCE: 7 * width}.get(case.form.axes, width)
     rows = int(ELEMENTS**0.5) if case.loss.traits.coupled else ELEMENTS // per_row
-    drawn = draw(case, rows, width, seed=int.from_bytes(os.urandom(4)))
+    drawn = draw(case, rows, width, seed)
     return {
         name: it.astype(np.float32) if getattr(it, "dtype", 0) == np.float64 else it
         for name, it in drawn.items()
     }
 
 
-def in_torch(case: Case, fields: dict[str, Any], compiled: bool) -> Callable[[], tuple[float, Any]]:
+def in_torch(case: Case, fields: dict[str, Any], compiled: bool) -> Step:
+    torch.set_num_threads(CORES)
     given = {name: torch.from_numpy(it) if isinstance(it, np.ndarray) else it for name, it in fields.items()}
     leaves = [given[name].requires_grad_() for name in case.form.outputs]
     terms = getattr(references, case.name)
@@ -53,7 +62,7 @@ def in_torch(case: Case, fields: dict[str, Any], compiled: bool) -> Callable[[],
 
     function = torch.compile(value, dynamic=False) if compiled else value
 
-    def step() -> tuple[float, Any]:
+    def step() -> Reply:
         result = function(given)
         return result.item(), torch.autograd.grad(result, leaves)[0].numpy() if leaves else None
 
@@ -61,61 +70,73 @@ def in_torch(case: Case, fields: dict[str, Any], compiled: bool) -> Callable[[],
     return step
 
 
-def check(case: Case, result: Any, value: float, gradient: np.ndarray | None) -> None:
+def in_lossd(case: Case, fields: dict[str, Any]) -> Step:
+    async def start() -> Engine:
+        return Engine("cpu", CORES, kernel_cache=platformdirs.user_cache_path("lossd") / "kernels")
+
+    loop = asyncio.new_event_loop()
+    engine = loop.run_until_complete(start())
+    tensors = {name: it for name, it in fields.items() if isinstance(it, np.ndarray)}
+
+    def step() -> Reply:
+        job = engine.prepare(case.name, bool(case.form.outputs), tensors, case.options)
+        result = loop.run_until_complete(engine.run(job))
+        return result.value, next(iter(result.gradients.values()), None)
+
+    step()
+    engine.kernels.wait()
+    return step
+
+
+# Each way to compute, and whether freed memory is kept.
+WAYS: dict[str, tuple[Callable[[Case, dict[str, Any]], Step], bool]] = {
+    "autograd": (functools.partial(in_torch, compiled=False), False),
+    "compile": (functools.partial(in_torch, compiled=True), False),
+    "compile, heap kept": (functools.partial(in_torch, compiled=True), True),
+    "lossd": (in_lossd, True),
+}
+
+
+def measure(way: str, name: str, width: int, seed: int, seconds: float) -> tuple[float, Reply]:
+    prepare, keeps_memory = WAYS[way]
+    if keeps_memory:
+        heap.keep_freed_memory()
+    step = prepare(CASES[name], fields_for(CASES[name], width, seed))
+    reply = step()
+    return median_seconds(step, seconds), reply
+
+
+def check(name: str, ours: Reply, theirs: Reply) -> None:
     """torch computes in float32 too, and its plain formulas are the less exact."""
-    if abs(result.value - value) > 1e-3 * abs(value):
-        raise WrongReply(f"{case.name}: {result.value} is not {value}")
-    if gradient is not None:
-        difference = result.gradients[case.form.outputs[0]] - gradient
-        if not np.abs(difference).sum() <= 1e-3 * np.abs(gradient).sum():
-            raise WrongReply(f"{case.name}: the gradients differ")
+    (value, gradient), (expected, slopes) = ours, theirs
+    if abs(value - expected) > 1e-3 * abs(expected):
+        raise WrongReply(f"{name}: {value} is not {expected}")
+    if slopes is not None and not np.abs(gradient - slopes).sum() <= 1e-3 * np.abs(slopes).sum():
+        raise WrongReply(f"{name}: the gradients differ")
 
 
 def main() -> None:
-    cases = {case.name: case for case in FORMS if case.index == 0}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--loss", nargs="+", choices=cases, default=sorted(cases), metavar="NAME")
+    parser.add_argument("--loss", nargs="+", choices=CASES, default=sorted(CASES), metavar="NAME")
     parser.add_argument("--width", type=int, default=1000, help="of a row, for losses that have rows")
-    parser.add_argument("--seconds", type=float, default=0.3, help="to repeat each timing for")
+    parser.add_argument("--seconds", type=float, default=1, help="to repeat each timing for")
     parser.add_argument("--json", type=Path, help="also write the results here")
     arguments = parser.parse_args()
-    cores, loop = len(os.sched_getaffinity(0)), asyncio.new_event_loop()
 
-    async def start() -> Engine:
-        return Engine("cpu", cores, kernel_cache=platformdirs.user_cache_path("lossd") / "kernels")
-
-    engine = loop.run_until_complete(start())
-    timed = functools.partial(median_seconds, seconds=arguments.seconds)
-    torch.set_num_threads(cores)
-    torch._dynamo.config.recompile_limit = 2 * len(cases)  # every loss goes through one function here
-    rows = [{"loss": name} for name in arguments.loss]
-    for row in rows:
-        case = cases[row["loss"]]
-        fields = fields_for(case, arguments.width)
-        row["autograd"] = timed(in_torch(case, fields, False))
-        row["compile"] = timed(in_torch(case, fields, True))
+    importlib.import_module("torch._inductor.compile_fx")  # once, for all the processes
+    rows: list[dict[str, Any]] = []
+    for name in arguments.loss:
+        row, replies, seed = {"loss": name}, {}, int.from_bytes(os.urandom(4))
+        for way in WAYS:
+            # A process each: earlier work leaves holes in the heap and threads that change the timings.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+                timing = process.submit(measure, way, name, arguments.width, seed, arguments.seconds)
+                row[way], replies[way] = timing.result()
+        check(name, replies["lossd"], replies["compile"])
+        rows.append(row)
         harness.progress(str(row))
 
-    heap.keep_freed_memory()  # there is no way back, so this comes second
-    for row in rows:
-        case = cases[row["loss"]]
-        fields = fields_for(case, arguments.width)
-        tensors = {name: it for name, it in fields.items() if isinstance(it, np.ndarray)}
-
-        def ours(case: Case = case, tensors: dict[str, Any] = tensors) -> Any:
-            job = engine.prepare(case.name, bool(case.form.outputs), tensors, case.options)
-            return loop.run_until_complete(engine.run(job))
-
-        ours()
-        engine.kernels.wait()
-        compiled = in_torch(case, fields, True)
-        row["compile, heap kept"] = timed(compiled)
-        check(case, ours(), *compiled())
-        row["lossd"] = timed(ours)
-        harness.progress(str(row))
-    engine.close()
-
-    peers = ["autograd", "compile", "compile, heap kept"]
+    peers = [way for way in WAYS if way != "lossd"]
     table = [
         [
             f"`{row['loss']}`",
