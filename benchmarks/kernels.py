@@ -14,7 +14,6 @@ import multiprocessing
 import os
 import sys
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -106,6 +105,18 @@ def measure(way: str, name: str, width: int, seed: int, seconds: float) -> tuple
     return median_seconds(step, seconds), reply
 
 
+def in_a_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Earlier work would leave holes in the heap, and any earlier thread an arena that keeps no memory."""
+    fork = multiprocessing.get_context("fork")
+    results, report = fork.Pipe(duplex=False)
+    child = fork.Process(target=lambda: report.send(function(*arguments)))
+    child.start()
+    report.close()
+    result = results.recv()
+    child.join()
+    return result
+
+
 def check(name: str, ours: Reply, theirs: Reply) -> None:
     """torch computes in float32 too, and its plain formulas are the less exact."""
     (value, gradient), (expected, slopes) = ours, theirs
@@ -128,10 +139,9 @@ def main() -> None:
     for name in arguments.loss:
         row, replies, seed = {"loss": name}, {}, int.from_bytes(os.urandom(4))
         for way in WAYS:
-            # A process each: earlier work leaves holes in the heap and threads that change the timings.
-            with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
-                timing = process.submit(measure, way, name, arguments.width, seed, arguments.seconds)
-                row[way], replies[way] = timing.result()
+            row[way], replies[way] = in_a_process(
+                measure, way, name, arguments.width, seed, arguments.seconds
+            )
         check(name, replies["lossd"], replies["compile"])
         rows.append(row)
         harness.progress(str(row))
