@@ -50,7 +50,7 @@ def _decode(text: bytes, quick: Callable[[Any], tuple[T, int]], thorough: Callab
 
 def _quick_fields(document: Any) -> tuple[Fields, int]:
     """Also counts the lists that it accounts for."""
-    if type(document) is not _Object or len(document) > 64:
+    if type(document) is not _Object or (fields := len(document)) > 64:
         raise TypeError
     tensors: dict[str, Any] = {}
     options: dict[str, Any] = {}
@@ -81,7 +81,7 @@ def _quick_fields(document: Any) -> tuple[Fields, int]:
             options[name] = SPELLED_OUT[value]
         else:
             options[name] = value
-    if len(tensors) + len(options) != len(document):
+    if len(tensors) + len(options) != fields:
         raise ValueError
     return (tensors, options), lists
 
