@@ -4,6 +4,7 @@ import grpc
 import numpy as np
 import pytest
 import raw_clients as raw
+from google.protobuf.unknown_fields import UnknownFieldSet
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
@@ -124,3 +125,16 @@ def test_stored_tensors(server, stub):
 )
 def test_bad_uploads(stub, requests):
     assert code_of(lambda: stub.PutTensor(pb.PutTensorRequest(**r) for r in requests)) == "INVALID_ARGUMENT"
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("options", [{"reduction": "sum"}, {"reduction": "none", "hessian": True}])
+def test_a_large_reply_is_whole_and_holds_no_stray_memory(stub, dtype, options):
+    prediction = (np.arange(600_001) % 1000).astype(dtype)
+    request = raw.message(
+        pb.GradientRequest, "mse", {"prediction": prediction, "target": 0 * prediction}, options
+    )
+    reply = stub.Gradient(request)
+    assert np.array_equal(np.frombuffer(reply.result.gradients["prediction"].data, dtype), 2 * prediction)
+    assert reply.result.sum == np.square(prediction, dtype=float).sum()
+    assert not any(any(field.data) for field in UnknownFieldSet(reply))

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+import numpy as np
+
 from lossd import messages
 from lossd.errors import LossdError
 from lossd.messages import WireCall
@@ -22,6 +24,11 @@ class Form(ABC):
     request_cost = 1  # bytes of memory for each byte of the request
     reply_cost = 1  # and for each byte of the arrays in the reply
     timeout = 0.0  # seconds, if `decode` finds a caller's deadline in the body
+
+    @staticmethod
+    def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        """Makes each array of a large reply."""
+        return np.empty(shape, dtype)
 
     @abstractmethod
     def decode(self, body: Buffer) -> Sequence[WireCall | LossdError]:

@@ -164,6 +164,8 @@ class Ticket:
                 except Exception as fault:
                     outcomes[index] = self.explain(fault)
                 else:
+                    if job.reply_size > _HEAVY:
+                        job.empty = self._form.empty
                     jobs.append((index, job))
                     memory += job.size + job.reply_size * extra_cost
                     self._reply_size += job.reply_size

@@ -8,13 +8,20 @@ from lossd.messages import WireCall
 from lossd.result import Outcome
 from lossd.tensors import Buffer
 from lossd_service.api.form import Form, ProtobufBatch, only
+from lossd_service.api.grpc import replies
 from lossd_service.api.grpc.transfers import MESSAGE_COST
 
 
-class OneCall(Form):
-    """A `LossRequest` or a `GradientRequest`."""
+class Message(Form):
+    """A request and a reply that are each one message."""
 
     request_cost = reply_cost = MESSAGE_COST
+    empty = staticmethod(replies.empty)
+
+
+class OneCall(Message):
+    """A `LossRequest` or a `GradientRequest`."""
+
     only_views = True
 
     def __init__(self, gradient: bool) -> None:
@@ -29,5 +36,5 @@ class OneCall(Form):
         return messages.encode_result(only(outcomes), self._listed)
 
 
-class ManyCalls(ProtobufBatch):
-    request_cost = reply_cost = MESSAGE_COST
+class ManyCalls(Message, ProtobufBatch):
+    """A `BatchRequest` or a `StreamRequest`."""

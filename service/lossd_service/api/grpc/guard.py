@@ -17,6 +17,7 @@ from lossd.messages import wire
 from lossd_service.api.access import Headers
 from lossd_service.api.form import Form
 from lossd_service.api.gateway import Gateway
+from lossd_service.api.grpc import replies
 from lossd_service.api.grpc.gathering import Gathering
 from lossd_service.api.grpc.sizes import Guesses, declared_size
 from lossd_service.api.grpc.transfers import MESSAGE_COST, Transfers
@@ -54,7 +55,7 @@ class Guard:
                 raise
             if not size:
                 guesses.note(context, len(message))
-            return b"".join(await self._gathering.answer(ticket, new_form(), message))
+            return replies.joined(await self._gathering.answer(ticket, new_form(), message))
 
         return grpc.stream_unary_rpc_method_handler(self._guarded(serve, operation, loss=""))
 

@@ -8,6 +8,7 @@ from functools import partial
 from lossd.errors import LossdError
 from lossd.tensors import Buffer
 from lossd_service.api.form import Form
+from lossd_service.api.grpc import replies
 from lossd_service.api.grpc.guard import Context, Guard, why_cancelled
 from lossd_service.api.ticket import Reply, Ticket, shutting_down
 
@@ -88,7 +89,7 @@ class Stream:
     async def _write(self, ticket: Ticket, reply: Reply) -> None:
         if isinstance(reply, LossdError):
             raise reply
-        await self._guard.transfers.write(self._context, b"".join(reply))
+        await self._guard.transfers.write(self._context, replies.joined(reply))
         ticket.close()
         self._unanswered.remove(ticket)
         self._room.release()

@@ -12,8 +12,8 @@ from lossd.messages import WireCall, wire
 from lossd.messages.wire import Span
 from lossd.result import Outcome
 from lossd.tensors import Buffer, check_size, converted, from_bytes, to_bytes
-from lossd_service.api.form import Form, only
-from lossd_service.api.grpc.transfers import MESSAGE_COST
+from lossd_service.api.form import only
+from lossd_service.api.grpc.forms import Message
 from lossd_service.api.limits import Limits, too_large
 from lossd_service.api.oip import inference, models
 from lossd_service.api.oip.protos import message
@@ -48,10 +48,8 @@ def new_layouts(limits: Limits) -> wire.Layouts[_Layout]:
     return wire.Layouts(partial(_read_layout, limits))
 
 
-class Infer(Form):
+class Infer(Message):
     """A `ModelInferRequest` and its `ModelInferResponse`."""
-
-    request_cost = reply_cost = MESSAGE_COST
 
     def __init__(self, layouts: wire.Layouts[_Layout]) -> None:
         self._layouts = layouts

@@ -90,9 +90,9 @@ class Cut:
         for name in plan.shared:
             self.check(name, plan.form.inputs[name])
         for kind, name, shape, dtype in plan.derivatives.values():
-            getattr(result, kind)[name] = np.empty(shape, dtype)
+            getattr(result, kind)[name] = self.job.empty(shape, dtype)
         if plan.options["reduction"] == "none":
-            result.terms = np.empty(plan.layout.terms, plan.compute)
+            result.terms = self.job.empty(plan.layout.terms, plan.compute)
         if plan.elements:
             self.grid = Grid(self.job, self.device, result)
 

@@ -9,6 +9,7 @@ import numpy as np
 from lossd.errors import InvalidArgument, LossdError
 from lossd.result import Outcome
 
+from ..planning.layout import Shape
 from ..planning.plan import Plan
 
 
@@ -33,6 +34,7 @@ class Job:
     __slots__ = (
         "arrived",
         "done",
+        "empty",
         "error",
         "member",
         "options",
@@ -57,6 +59,7 @@ class Job:
         self.tensors = tensors
         self.options = options  # as given
         self.refs = refs  # of the tensors that are stored
+        self.empty: Callable[[Shape, np.dtype], np.ndarray] = np.empty  # makes the arrays of a cut reply
         self.error: LossdError | None = None
 
     @property
