@@ -337,3 +337,11 @@ def test_sums_are_float64(engine):
     for ones in (1000, 100_000):
         errors = np.array([2**30] + [1] * ones, np.float32)
         assert engine.loss("mae", prediction=errors, target=0 * errors).sum == 2**30 + ones
+
+
+def test_two_long_float32_distances_keep_their_small_difference(engine):
+    rows = np.random.default_rng(0).standard_normal((3, 1, 200_000), np.float32)
+    anchor, positive, negative = rows.astype(np.float64)
+    expected = 5 + np.linalg.norm(anchor - positive) - np.linalg.norm(anchor - negative)
+    result = engine.loss("triplet", anchor=rows[0], positive=rows[1], negative=rows[2], margin=5)
+    assert result.value == pytest.approx(expected, abs=1e-6)

@@ -46,7 +46,7 @@ def contrastive(left: Tensor, right: Tensor, target: Tensor, margin: Tensor, leg
         short = (margin - squared).relu()
     else:
         direction = Direction(difference)
-        short = (margin - direction.length).relu()
+        short = (margin - direction.length).relu().to(left.dtype)
 
     def gradient() -> tuple[Tensor, Tensor]:
         push = or_zero(step(short) * difference) if legacy else direction.unit(short)

@@ -49,7 +49,7 @@ def triplet(anchor: Tensor, positive: Tensor, negative: Tensor, margin: Tensor) 
     max(0, margin + ‖anchor − positive‖ − ‖anchor − negative‖) per row
     """
     near, far = Direction(anchor - positive), Direction(anchor - negative)
-    gap = margin + (near.length - far.length)
+    gap = (margin + (near.length - far.length)).to(anchor.dtype)
 
     def gradient() -> tuple[Tensor, ...]:
         active = step(gap)

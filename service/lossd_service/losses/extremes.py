@@ -32,19 +32,30 @@ def through_softmax(q: Tensor, slope: Tensor) -> Tensor:
     return q * slope
 
 
+def _zoom(size: Tensor) -> Tensor:
+    """A power of two that brings an extreme size to where its square fits, and rounds nothing."""
+    bits = math.frexp(torch.finfo(size.dtype).max)[1]
+    limit, shift = 2.0 ** (bits * 5 // 16), 2.0 ** (bits * 45 // 64)
+    return torch.ones_like(size).masked_fill(size > limit, 1 / shift).masked_fill(size < 1 / limit, shift)
+
+
 class Direction:
-    """The length and the unit vector of each row. A zero row's unit vector and inverse length are 0."""
+    """The length and the unit vector of each row. A zero row's unit vector and inverse length are 0.
+
+    The length is float64, since two long ones may differ by little, or one by little from a margin.
+    """
 
     def __init__(self, rows: Tensor) -> None:
-        # Powers of two bring extreme rows to where their squares fit, and round nothing.
-        bits = math.frexp(torch.finfo(rows.dtype).max)[1]
-        limit, shift = 2.0 ** (bits * 5 // 16), 2.0 ** (bits * 45 // 64)
-        top = rows.abs().amax(-1, keepdim=True)
-        zoom = torch.ones_like(top).masked_fill(top > limit, 1 / shift).masked_fill(top < 1 / limit, shift)
-        self._rows = rows * zoom
-        length = (self._rows * self._rows).sum(-1, keepdim=True).sqrt()
-        self._inverse = (1 / length).nan_to_num(math.nan, 0.0)
-        self.length, self.inverse = length / zoom, self._inverse * zoom
+        if rows.dtype is torch.float64:
+            zoom = _zoom(rows.abs().amax(-1, keepdim=True))
+            zoomed = (rows * zoom).square().sum(-1, keepdim=True).sqrt()
+            self.length = zoomed / zoom
+        else:  # any square fits a float64
+            self.length = rows.double().square().sum(-1, keepdim=True).sqrt()
+            zoom = _zoom(self.length.float())
+            zoomed = (self.length * zoom).float()
+        self._rows, self._inverse = rows * zoom, (1 / zoomed).nan_to_num(math.nan, 0.0)
+        self.inverse = self._inverse * zoom
 
     def unit(self, times: Tensor | None = None) -> Tensor:
         if times is None:

@@ -54,6 +54,11 @@ class Plan:
         return self.layout.rows * self.layout.inner * self.layout.width
 
     @property
+    def scratch(self) -> int:
+        """The numbers that the loss says it holds meanwhile."""
+        return self.loss.traits.scratch(self.shapes) if self.loss.traits.scratch else 0
+
+    @property
     def reply_size(self) -> int:
         terms = math.prod(self.layout.terms) * self.compute.itemsize * (self.options["reduction"] == "none")
         return terms + sum(math.prod(it.shape) * it.dtype.itemsize for it in self.derivatives.values())

@@ -64,9 +64,7 @@ class Cut:
         block = max(_block_elements(plan, device), plan.layout.width)
         numbers = min(plan.elements, block * device.lanes) * _SCRATCH_ARRAYS
         numbers += sum(math.prod(plan.shapes[name]) for name in plan.shared)
-        if plan.loss.traits.scratch:
-            in_flight = min(1, block * device.lanes / max(plan.elements, 1))
-            numbers += int(in_flight * plan.loss.traits.scratch(plan.shapes))
+        numbers += int(plan.scratch * min(1, block * device.lanes / max(plan.elements, 1)))
         spread = len(plan.layout.spread) * math.prod(plan.layout.terms) * 8
         return numbers * plan.compute.itemsize + spread
 
@@ -105,8 +103,7 @@ class Cut:
     async def sweep(self, numbers: dict[str, float]) -> tuple[float, float]:
         """One pass over the blocks: the sum and the count. Derivatives are made if `numbers` has a factor."""
         tensors = await self.once(lambda: self._send_numbers(self.plan.numbers | numbers))
-        work = sum(array.size for array in self.job.tensors.values()) + self.plan.elements
-        work += scratch(self.plan.shapes) if (scratch := self.plan.loss.traits.scratch) else 0
+        work = sum(array.size for array in self.job.tensors.values()) + self.plan.elements + self.plan.scratch
         blocks = self.blocks()
         is_compiled = self.grid.formula(blocks[0]) in self.workshop.kernels.compiled
         few = work <= (_FEW_IF_COMPILED if is_compiled else _FEW) and self.device.is_host
@@ -236,13 +233,13 @@ class Cut:
 
 def _block_elements(plan: Plan, device: Device) -> int:
     """A block's Python takes as long as 100,000 elements do, so on the host long calls get larger ones."""
-    traits, usual = plan.loss.traits, device.block_elements
-    if traits.coupled:
+    usual = device.block_elements
+    if plan.loss.traits.coupled:
         return plan.elements
     if not device.is_host:
         return usual
-    if traits.scratch:  # it runs eager, and its scratch may be most of its work
-        share = plan.elements / max(1, plan.elements + traits.scratch(plan.shapes) / _SCRATCH_ARRAYS)
-        return min(int(4 * usual * share), plan.elements // device.lanes)
+    if plan.scratch:  # which may be most of its work
+        share = plan.elements / (plan.elements + plan.scratch / _SCRATCH_ARRAYS)
+        return min(int(4 * usual * share), max(plan.elements // device.lanes, int(_FEW * share)))
     most = usual * (4 if plan.form.axes is Axes.TERM else 2)  # rows are read again, from the cache
     return min(max(usual, plan.elements // (4 * device.lanes)), most)

@@ -27,8 +27,8 @@ Arrays = dict[str, np.ndarray]
 def joinable(plan: Plan) -> bool:
     traits = plan.loss.traits
     shared = sum(math.prod(plan.shapes[name]) for name in plan.shared)
-    special = plan.linear or traits.coupled or traits.scratch or (traits.finish and plan.options["hessian"])
-    return not special and 0 < plan.elements <= SMALL - shared
+    special = plan.linear or traits.coupled or (traits.finish and plan.options["hessian"])
+    return not special and plan.elements > 0 and plan.elements + plan.scratch + shared <= SMALL
 
 
 class Member:
@@ -38,7 +38,7 @@ class Member:
 
     def __init__(self, plan: Plan, group: "Group") -> None:
         self.group, self.layout = group, (layout := plan.layout)
-        self.elements, self.terms = plan.elements, layout.rows * layout.inner
+        self.elements, self.terms = plan.elements + plan.scratch, layout.rows * layout.inner
         self.rows = layout.rows if layout.keeps_inner else self.terms
         self.count = plan.fixed_count or float(self.terms)  # unless weights or labels change it
         self.factor = plan.factor(self.count)
