@@ -49,6 +49,7 @@ class Formula(NamedTuple):
         value, rank = terms.value, terms.value.dim()
         valid = [*_inputs_valid(form, inputs, rank), *(_all(rule.holds, rank) for rule in terms.rules)]
 
+        peaks: dict[Axes, Tensor] = {}  # they carry any NaN, and one reduction fits into the loop that stores
         for key, name, derivative, factor in _derivatives(form, inputs, terms, arguments):
             # The last steps go in the arguments' order of axes, or Inductor would store it transposed.
             result = self._swapped(name, derivative)
@@ -57,7 +58,10 @@ class Formula(NamedTuple):
             if counted is not None:
                 result = torch.where(self._swapped(name, _across(counted, derivative)), result, 0.0)
             arguments[key].copy_(result)
-            largest = result.amax(-2) if self.transposed and rank == 2 else _greatest(result, rank)
+            axes = form.inputs[name].axes
+            peaks[axes] = peaks[axes].maximum(result) if axes in peaks else result
+        for peak in peaks.values():
+            largest = peak.amax(-2) if self.transposed and rank == 2 else _greatest(peak, rank)
             valid.append(largest == largest)
 
         if valid:
