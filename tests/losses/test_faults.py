@@ -122,3 +122,13 @@ def test_stored_labels_that_fit_one_call_are_checked_again_for_fewer_classes(eng
     assert engine.gradient("cross_entropy", logits=np.zeros((20_000, 5)), target=target).count == 20_000
     with pytest.raises(InvalidArgument, match=r"target\[4\] is 4, but there are 4 classes"):
         engine.gradient("cross_entropy", logits=np.zeros((20_000, 4)), target=target)
+
+
+@pytest.mark.parametrize(
+    ("loss", "shape", "axis"), [("cross_entropy", (300, 41, 3), 1), ("dice", (20, 900, 3), 2)]
+)
+def test_a_bad_value_is_named_where_the_last_axis_is_short(engine, loss, shape, axis):
+    logits, target = np.zeros(shape), np.zeros(shape[:axis] + shape[axis + 1 :], int)
+    logits[17, 30, 2] = math.nan
+    with pytest.raises(InvalidArgument, match=r"logits\[17, 30, 2\] is NaN"):
+        engine.gradient(loss, logits=logits, target=target, axis=axis)

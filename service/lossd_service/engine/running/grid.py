@@ -102,7 +102,7 @@ class Grid:
             shape = (terms // self.tile, *event, self.tile)
             return array.reshape(-1, self.tile, *event).swapaxes(1, 2) if event else array, shape
         if self._flipped:
-            array = array.swapaxes(1, -1)
+            array = array.swapaxes(1, -1) if event else array
             return array, array.shape if event and not layout.keeps_inner else (terms, *event)
         if layout.keeps_inner:
             return array, (block[0].stop - block[0].start, *event, block[1].stop - block[1].start)
