@@ -4,6 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from lossd.errors import (
+    AlreadyExists,
+    DataLoss,
     DeadlineExceeded,
     Internal,
     InvalidArgument,
@@ -35,9 +37,11 @@ _HOMES = {
 }
 
 __all__ = [
+    "AlreadyExists",
     "AsyncClient",
     "Call",
     "Client",
+    "DataLoss",
     "DeadlineExceeded",
     "Internal",
     "InvalidArgument",

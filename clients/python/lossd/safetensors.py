@@ -141,17 +141,13 @@ def from_result(result: Result) -> dict[str, np.ndarray]:
     tensors = {"value": np.array(result.value), "sum": np.array(result.sum), "count": np.array(result.count)}
     if result.penalty is not None:
         tensors["penalty"] = np.array(result.penalty)
-    if result.terms is not None:
-        tensors["terms"] = result.terms
-    tensors.update((f"gradients.{name}", array) for name, array in result.gradients.items())
-    tensors.update((f"hessians.{name}", array) for name, array in result.hessians.items())
-    return tensors
+    return {**tensors, **result.outputs}
 
 
 def to_result(tensors: Mapping[str, np.ndarray]) -> Result:
-    def group(prefix: str) -> dict[str, np.ndarray]:
-        return {name.removeprefix(prefix): a for name, a in tensors.items() if name.startswith(prefix)}
-
-    value, total, count = (float(tensors[name]) for name in ("value", "sum", "count"))
-    penalty = float(tensors["penalty"]) if "penalty" in tensors else None
-    return Result(value, total, count, group("gradients."), group("hessians."), tensors.get("terms"), penalty)
+    outputs = dict(tensors)
+    value, total, count = (float(outputs.pop(name)) for name in ("value", "sum", "count"))
+    result = Result(value, total, count)
+    for name, array in outputs.items():
+        result.put(name, float(array) if name == "penalty" else array)
+    return result

@@ -11,7 +11,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from lossd.errors import InvalidArgument
+from lossd.errors import InvalidArgument, place
 
 Buffer = bytes | bytearray | memoryview
 
@@ -52,12 +52,6 @@ def checked_ref(text: Any) -> Ref:
     if not (isinstance(text, str) and re.fullmatch(r"sha256:[0-9a-f]{64}", text)):
         raise InvalidArgument(f"{text!r:.80} is not a ref, which is sha256: and 64 lowercase hex digits")
     return Ref(text)
-
-
-def place(name: str, index: Iterable[object]) -> str:
-    """An element as an error names it: `logits[1, 2]`."""
-    inside = ", ".join(map(str, index))
-    return f"{name}[{inside}]" if inside else name
 
 
 def dtype_named(name: str, field: str) -> np.dtype:
@@ -107,7 +101,7 @@ def converted(values: np.ndarray, dtype: np.dtype, field: str) -> np.ndarray:
     if np.count_nonzero(wrong):
         index = np.unravel_index(wrong.argmax(), values.shape)
         message = f"{place(field, index)} is {values[index]:g}, which {DTYPE_NAMES[dtype]} cannot hold"
-        raise InvalidArgument(message, field)
+        raise InvalidArgument(message, field, index)
     return array
 
 

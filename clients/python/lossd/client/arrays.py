@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from lossd.errors import InvalidArgument
-from lossd.tensors import BFLOAT16, DTYPE_NAMES, SPELLED_OUT, place
+from lossd.errors import InvalidArgument, place
+from lossd.tensors import BFLOAT16, DTYPE_NAMES, SPELLED_OUT
 
 
 def is_torch(value: Any) -> bool:
@@ -81,7 +81,7 @@ def _from_objects(objects: np.ndarray, name: str) -> np.ndarray:
             array[index] = item
         else:
             what = "too large for float64" if _is_huge(item) else f"{item!r:.60}, not a number"
-            raise InvalidArgument(f"{place(name, index)} is {what}", name)
+            raise InvalidArgument(f"{place(name, index)} is {what}", name, index)
     return array
 
 

@@ -60,7 +60,7 @@ class Fields:
             self.options += ((name, str(int(value))),)
         elif isinstance(value, float):
             self.options += ((name, repr(float(value))),)
-        elif name == "wrt" and isinstance(value, list | tuple | set | frozenset):
+        elif name in ("wrt", "keep_axes") and isinstance(value, list | tuple | set | frozenset | range):
             self.options += ((name, ",".join(map(str, value))),)
         elif name == "dtype":  # such as np.float32 or torch.float32
             self.options += ((name, getattr(value, "__name__", str(value)).removeprefix("torch.")),)
@@ -101,8 +101,7 @@ class Request(Fields):
 
     def adapt(self, result: Result) -> None:
         """Gives a caller who sent torch tensors the same back."""
-        for arrays in (result.gradients, result.hessians):
-            for name in arrays.keys() & self.devices.keys():
-                arrays[name] = to_torch(arrays[name], self.devices[name])
-        if result.terms is not None:
-            result.terms = to_torch(result.terms, next(iter(self.devices.values())))
+        for output, array in result.outputs.items():
+            name = output.partition(".")[2] or next(iter(self.devices))
+            if name in self.devices:
+                result.put(output, to_torch(array, self.devices[name]))

@@ -11,12 +11,12 @@ from lossd.messages.calls import (
     encode_call,
 )
 from lossd.messages.descriptions import describe_losses, describe_stored, read_losses, read_stored
+from lossd.messages.errors import FIELD_KEY, error_trailers, read_trailers
 from lossd.messages.results import decode_outcome, decode_outcomes, encode_outcomes, encode_result
 from lossd.messages.tensor import from_values
 
 SERVICE = "lossd.v1.LossService"
 CONTENT_TYPE = "application/x-protobuf"  # a `BatchRequest` or its reply as the body of POST /v1/batch
-FIELD_KEY = "lossd-field-bin"  # the trailing metadata in which a failed RPC names the field at fault
 
 __all__ = [
     "CONTENT_TYPE",
@@ -36,7 +36,9 @@ __all__ = [
     "encode_call",
     "encode_outcomes",
     "encode_result",
+    "error_trailers",
     "from_values",
     "read_losses",
     "read_stored",
+    "read_trailers",
 ]

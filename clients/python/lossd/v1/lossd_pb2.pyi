@@ -81,7 +81,7 @@ class GradientResponse(_message.Message):
     def __init__(self, result: _Optional[_Union[Result, _Mapping]] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("value", "sum", "count", "penalty", "terms", "gradients", "hessians")
+    __slots__ = ("value", "sum", "count", "penalty", "terms", "gradients", "hessians", "sums", "counts", "values")
     class GradientsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -103,6 +103,9 @@ class Result(_message.Message):
     TERMS_FIELD_NUMBER: _ClassVar[int]
     GRADIENTS_FIELD_NUMBER: _ClassVar[int]
     HESSIANS_FIELD_NUMBER: _ClassVar[int]
+    SUMS_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
     value: float
     sum: float
     count: float
@@ -110,7 +113,10 @@ class Result(_message.Message):
     terms: Tensor
     gradients: _containers.MessageMap[str, Tensor]
     hessians: _containers.MessageMap[str, Tensor]
-    def __init__(self, value: _Optional[float] = ..., sum: _Optional[float] = ..., count: _Optional[float] = ..., penalty: _Optional[float] = ..., terms: _Optional[_Union[Tensor, _Mapping]] = ..., gradients: _Optional[_Mapping[str, Tensor]] = ..., hessians: _Optional[_Mapping[str, Tensor]] = ...) -> None: ...
+    sums: Tensor
+    counts: Tensor
+    values: Tensor
+    def __init__(self, value: _Optional[float] = ..., sum: _Optional[float] = ..., count: _Optional[float] = ..., penalty: _Optional[float] = ..., terms: _Optional[_Union[Tensor, _Mapping]] = ..., gradients: _Optional[_Mapping[str, Tensor]] = ..., hessians: _Optional[_Mapping[str, Tensor]] = ..., sums: _Optional[_Union[Tensor, _Mapping]] = ..., counts: _Optional[_Union[Tensor, _Mapping]] = ..., values: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
 
 class Call(_message.Message):
     __slots__ = ("loss", "inputs", "options", "gradient")
@@ -147,14 +153,18 @@ class Outcome(_message.Message):
     def __init__(self, result: _Optional[_Union[Result, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
 
 class Error(_message.Message):
-    __slots__ = ("code", "message", "field")
+    __slots__ = ("code", "message", "field", "index", "ref")
     CODE_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     FIELD_FIELD_NUMBER: _ClassVar[int]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    REF_FIELD_NUMBER: _ClassVar[int]
     code: str
     message: str
     field: str
-    def __init__(self, code: _Optional[str] = ..., message: _Optional[str] = ..., field: _Optional[str] = ...) -> None: ...
+    index: _containers.RepeatedScalarFieldContainer[int]
+    ref: str
+    def __init__(self, code: _Optional[str] = ..., message: _Optional[str] = ..., field: _Optional[str] = ..., index: _Optional[_Iterable[int]] = ..., ref: _Optional[str] = ...) -> None: ...
 
 class BatchRequest(_message.Message):
     __slots__ = ("calls",)
@@ -215,7 +225,7 @@ class ListLossesResponse(_message.Message):
     def __init__(self, losses: _Optional[_Iterable[_Union[LossDescription, _Mapping]]] = ...) -> None: ...
 
 class LossDescription(_message.Message):
-    __slots__ = ("name", "family", "summary", "formula", "differentiable", "hessian", "linear", "forms", "inputs", "options", "example", "term", "root")
+    __slots__ = ("name", "family", "summary", "formula", "differentiable", "hessian", "linear", "forms", "inputs", "options", "example", "term", "root", "finish")
     NAME_FIELD_NUMBER: _ClassVar[int]
     FAMILY_FIELD_NUMBER: _ClassVar[int]
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
@@ -229,6 +239,7 @@ class LossDescription(_message.Message):
     EXAMPLE_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
     ROOT_FIELD_NUMBER: _ClassVar[int]
+    FINISH_FIELD_NUMBER: _ClassVar[int]
     name: str
     family: str
     summary: str
@@ -242,7 +253,8 @@ class LossDescription(_message.Message):
     example: _struct_pb2.Struct
     term: str
     root: bool
-    def __init__(self, name: _Optional[str] = ..., family: _Optional[str] = ..., summary: _Optional[str] = ..., formula: _Optional[str] = ..., differentiable: bool = ..., hessian: bool = ..., linear: bool = ..., forms: _Optional[_Iterable[_Union[_struct_pb2.ListValue, _Mapping]]] = ..., inputs: _Optional[_Iterable[_Union[InputDescription, _Mapping]]] = ..., options: _Optional[_Iterable[_Union[OptionDescription, _Mapping]]] = ..., example: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., term: _Optional[str] = ..., root: bool = ...) -> None: ...
+    finish: _struct_pb2.Value
+    def __init__(self, name: _Optional[str] = ..., family: _Optional[str] = ..., summary: _Optional[str] = ..., formula: _Optional[str] = ..., differentiable: bool = ..., hessian: bool = ..., linear: bool = ..., forms: _Optional[_Iterable[_Union[_struct_pb2.ListValue, _Mapping]]] = ..., inputs: _Optional[_Iterable[_Union[InputDescription, _Mapping]]] = ..., options: _Optional[_Iterable[_Union[OptionDescription, _Mapping]]] = ..., example: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., term: _Optional[str] = ..., root: bool = ..., finish: _Optional[_Union[_struct_pb2.Value, _Mapping]] = ...) -> None: ...
 
 class InputDescription(_message.Message):
     __slots__ = ("name", "description", "required", "differentiable", "kind")

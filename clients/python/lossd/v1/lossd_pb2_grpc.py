@@ -9,7 +9,8 @@ class LossServiceStub(object):
     """Send predictions and targets; get the exact loss and its gradient.
 
     A failed RPC ends with a status. Where one input or option is at fault, its name is in the
-    trailing metadata `lossd-field-bin`. A key travels as the metadata `authorization: Bearer KEY`.
+    trailing metadata `lossd-field-bin`, with `lossd-index` ("1,2") and `lossd-ref-bin` as in `Error`.
+    A key travels as the metadata `authorization: Bearer KEY`.
     """
 
     def __init__(self, channel):
@@ -74,7 +75,8 @@ class LossServiceServicer(object):
     """Send predictions and targets; get the exact loss and its gradient.
 
     A failed RPC ends with a status. Where one input or option is at fault, its name is in the
-    trailing metadata `lossd-field-bin`. A key travels as the metadata `authorization: Bearer KEY`.
+    trailing metadata `lossd-field-bin`, with `lossd-index` ("1,2") and `lossd-ref-bin` as in `Error`.
+    A key travels as the metadata `authorization: Bearer KEY`.
     """
 
     def Loss(self, request, context):
@@ -212,7 +214,8 @@ class LossService(object):
     """Send predictions and targets; get the exact loss and its gradient.
 
     A failed RPC ends with a status. Where one input or option is at fault, its name is in the
-    trailing metadata `lossd-field-bin`. A key travels as the metadata `authorization: Bearer KEY`.
+    trailing metadata `lossd-field-bin`, with `lossd-index` ("1,2") and `lossd-ref-bin` as in `Error`.
+    A key travels as the metadata `authorization: Bearer KEY`.
     """
 
     @staticmethod

@@ -116,9 +116,7 @@ def _headers_of(context: Context) -> Headers:
 
 
 async def _abort(context: Context, error: LossdError, request_id: bytes) -> NoReturn:
-    metadata: list[tuple[str, str | bytes]] = [("x-request-id", request_id.decode())]
-    if error.field is not None:
-        metadata.append((messages.FIELD_KEY, error.field[:256].encode()))
+    metadata = [("x-request-id", request_id.decode()), *messages.error_trailers(error)]
     try:
         await context.abort(grpc.StatusCode[error.code], error.message[:_MAX_DETAILS], tuple(metadata))
     except grpc.aio.InternalError:  # nobody is left to tell

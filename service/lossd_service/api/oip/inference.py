@@ -33,15 +33,11 @@ class Inference(NamedTuple):
 
     def arrays(self, result: Result) -> list[np.ndarray]:
         """One for each output."""
-        arrays = []
-        for name in self.outputs:
-            kind, _, input_name = name.partition(".")
-            found = getattr(result, kind)
-            if input_name:
-                arrays.append(found[input_name])
-            else:
-                arrays.append(found if kind == "terms" else np.array([found or 0.0]))
-        return arrays
+        arrays = result.outputs
+        return [
+            arrays[name] if name in arrays else np.array([getattr(result, name) or 0.0])
+            for name in self.outputs
+        ]
 
 
 def plan_inference(

@@ -95,8 +95,8 @@ class Infer(Form):
 
 def encode_error(error: LossdError) -> bytes:
     """The protocol's clients need `error` to be the message itself."""
-    field = {} if error.field is None else {"field": error.field}
-    return orjson.dumps({"error": error.message, "code": error.code, **field})
+    described = error.describe()
+    return orjson.dumps({"error": described.pop("message"), **described})
 
 
 def _length(text: bytes) -> int:

@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 import numpy as np
 import simdjson
 
-from lossd.errors import InvalidArgument, LossdError, ResourceExhausted
+from lossd.errors import InvalidArgument, LossdError, ResourceExhausted, place
 from lossd.messages import MAX_CALLS, WireCall
-from lossd.tensors import MAX_AXES, SPELLED_OUT, Buffer, Ref, place
+from lossd.tensors import MAX_AXES, SPELLED_OUT, Buffer, Ref
 
 T = TypeVar("T")
 Fields = tuple[dict[str, Any], dict[str, Any]]  # tensors and options

@@ -19,14 +19,13 @@ def encode_result(result: Result) -> bytes:
     is_plain = math.isfinite(result.value + result.sum)
     if result.penalty is not None:
         reply["penalty"] = result.penalty
-    if result.terms is not None:
-        reply["terms"], is_plain = result.terms, False
-    if result.gradients:
-        reply["gradients"] = result.gradients
-        for array in result.gradients.values():
-            is_plain = is_plain and 1 < array.size <= _PIECE and array.itemsize >= 4
-    if result.hessians:
-        reply["hessians"] = result.hessians
+    for output, array in result.outputs.items():
+        kind, _, name = output.partition(".")
+        if name:
+            reply.setdefault(kind, {})[name] = array
+        else:
+            reply[kind] = array
+        is_plain = is_plain and 1 < array.size <= _PIECE and array.itemsize >= 4
     if is_plain:
         text = orjson.dumps(reply, option=_NUMPY)
         if text.find(b"u", text.find(b"[")) < 0:  # no null, which orjson writes for what is not finite
@@ -41,10 +40,7 @@ def _written_out(part: Any) -> Any:
 
 
 def encode_error(error: LossdError) -> bytes:
-    described = {"code": error.code, "message": error.message}
-    if error.field is not None:
-        described["field"] = error.field
-    return orjson.dumps({"error": described})
+    return orjson.dumps({"error": error.describe()})
 
 
 def encode_array(array: np.ndarray) -> bytes:

@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lossd.errors import InvalidArgument
-from lossd.tensors import place
+from lossd.errors import InvalidArgument, place
 from lossd_service.losses import Axes, Input
 from lossd_service.losses.inputs import NonNegative
 

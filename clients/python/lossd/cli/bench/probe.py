@@ -43,8 +43,7 @@ class Probe:
 
 
 def _arrays(result: Result) -> list[np.ndarray]:
-    arrays = [group[name] for group in (result.gradients, result.hessians) for name in sorted(group)]
-    return arrays if result.terms is None else [*arrays, result.terms]
+    return [result.outputs[name] for name in sorted(result.outputs)]
 
 
 def _squared_norm(array: np.ndarray) -> float:

@@ -140,5 +140,4 @@ class GrpcConnection:
                 return Untrusted(f"{self._url} is not trusted; name its authority with ca_file= ({details})")
             if code in _BROKEN:
                 return Disconnected(f"cannot reach {self._url}. Is `lossd serve` running there? ({details})")
-        field = trailers.get(messages.FIELD_KEY)
-        return errors.from_code(code, details, field.decode(errors="replace") if field else None)
+        return messages.read_trailers(code, details, trailers)

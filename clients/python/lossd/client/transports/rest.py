@@ -100,8 +100,7 @@ class RestConnection(HttpSocket):
         if reply.status // 100 == 2:
             return reply.body
         try:
-            described = orjson.loads(reply.body)["error"]
-            error = errors.from_code(described["code"], described["message"], described.get("field"))
+            error = errors.from_description(orjson.loads(reply.body)["error"])
         except (orjson.JSONDecodeError, KeyError, TypeError):
             text = bytes(reply.body[:200]).decode(errors="replace")
             kind = _BY_STATUS.get(reply.status, errors.Internal)
