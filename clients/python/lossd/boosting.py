@@ -60,7 +60,7 @@ def lightgbm_metric(client: Client, loss: str, *, output: str | None = None, **o
 
 class _Callback:
     def __init__(self, client: Client, loss: str, options: dict[str, Any], output: str | None = None) -> None:
-        self.client, self.options, self.description = client, options, client._session.describe(loss)
+        self.client, self.options, self.description = client, options, client.describe(loss)
         self.__name__ = loss  # XGBoost's scikit-learn interface names a metric by it
         offered = [form[0] for form in self.description["forms"]]
         usable = [name for name in ([output] if output else _RAW_OUTPUTS) if name in offered]

@@ -126,6 +126,13 @@ def start_digest(dtype: np.dtype, shape: tuple[int, ...]) -> "hashlib._Hash":
     return hashlib.sha256(f"{DTYPE_NAMES[dtype]}:{','.join(map(str, shape))}\n".encode())
 
 
+def ref_of(array: np.ndarray) -> Ref:
+    digest = start_digest(array.dtype, array.shape)
+    for piece in pieces(array):
+        digest.update(piece)
+    return Ref(f"sha256:{digest.hexdigest()}")
+
+
 def pieces(array: np.ndarray, size: int = 1 << 20) -> Iterator[Buffer]:
     """The array's bytes, `size` at a time at most. However it is laid out, it is never copied whole."""
     if array.flags.c_contiguous or array.nbytes <= size:

@@ -30,7 +30,7 @@ class RemoteLoss(torch.nn.Module):
 
     @torch.compiler.disable
     def forward(self, *unnamed: Any, **inputs: Any) -> Tensor:
-        description = self.client._session.describe(self.loss)
+        description = self.client.describe(self.loss)
         if unnamed:
             names = ", ".join(f"{name}=…" for name in description["forms"][0])
             raise TypeError(f"RemoteLoss takes its inputs by name: ({names})")

@@ -1,6 +1,7 @@
 """Callers' lists, arrays, frames and tensors as NumPy arrays of a type that travels, and back."""
 
 import math
+import mmap
 import numbers
 import sys
 from decimal import Decimal
@@ -33,6 +34,18 @@ def to_array(value: Any, name: str) -> np.ndarray:
     if array.dtype.kind not in "OUT":
         raise InvalidArgument(f"{name} has the type {array.dtype}, but must hold real numbers", name)
     return _from_objects(np.asarray(value, dtype=object), name)
+
+
+def snapshot(array: np.ndarray) -> np.ndarray:
+    """The array as it is now, whatever its owner writes to it later. What is read-only is not copied."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray) and not owner.flags.writeable:
+        owner = owner.base
+    if owner is None or (isinstance(owner, bytes | mmap.mmap) and memoryview(owner).readonly):
+        return array
+    distinct = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)].copy()
+    distinct.flags.writeable = False
+    return np.broadcast_to(distinct, array.shape)
 
 
 def _convert(value: Any) -> np.ndarray:

@@ -4,18 +4,21 @@ import asyncio
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from concurrent.futures import Future
 from contextlib import closing, suppress
+from functools import cached_property
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from lossd.client.arrays import to_array
+from lossd.client.arrays import is_torch, snapshot, to_array
 from lossd.client.base import BaseClient
 from lossd.client.batch import run_batch
+from lossd.client.blocking import Client
 from lossd.client.evaluation import Evaluation
 from lossd.client.objective import Objective
 from lossd.client.packer import MAX_PACK_CALLS, MAX_PACK_SIZE
-from lossd.client.request import Call, Request
+from lossd.client.request import Call, Fields, Request
 from lossd.client.session import Session, Steps
+from lossd.errors import InvalidArgument
 from lossd.result import Outcome, Result
 from lossd.tensors import Ref, StoredTensor
 
@@ -23,33 +26,55 @@ T = TypeVar("T")
 
 
 class AsyncClient(BaseClient):
-    """`Client`'s methods as coroutines. Small calls that are made at the same time travel together."""
+    """`Client`'s methods as coroutines. Small calls that are made at the same time travel together.
 
-    _turn: "_Turn | None" = None
+    A method has read its arrays by the time it first waits, so the caller may fill them again.
+    """
+
+    _pack: "_Pack | None" = None
+
+    @cached_property
+    def _blocking(self) -> Client:
+        """The same session, for work that is done on its threads."""
+        client = Client.__new__(Client)
+        client._session = self._session
+        return client
 
     async def loss(self, loss: str, **fields: Any) -> Result:
         """The value of a loss, given its inputs and options by name."""
-        return await self._call(Request(loss, False, fields))
+        return await self._call(_detached(loss, False, fields))
 
     async def gradient(self, loss: str, **fields: Any) -> Result:
         """The value, and in `gradients` its derivatives by input name."""
-        return await self._call(Request(loss, True, fields))
+        return await self._call(_detached(loss, True, fields))
 
     async def batch(self, calls: Iterable[Call]) -> list[Outcome]:
         """A Result or a LossdError for each call, in order. It raises only if no call got through."""
-        return await _complete(run_batch(self._session, calls))
+        return await _complete(run_batch(self._session, calls, _detached))
 
     async def losses(self) -> list[dict[str, Any]]:
         """Each loss with its name, formula, inputs, options and an example call."""
         return await self._on_thread(self._session.losses)
 
+    async def describe(self, loss: str) -> dict[str, Any]:
+        """One entry of `losses()`. The server is asked once."""
+        return await self._on_thread(self._session.describe, loss)
+
     async def put(self, tensor: Any, *, temporary: bool = False) -> Ref:
         """Stores a tensor until it is deleted or, if `temporary`, until the server needs the room."""
-        return await self._on_thread(self._session.put, to_array(tensor, "tensor"), temporary)
+        return await self._on_thread(self._session.put, snapshot(to_array(tensor, "tensor")), temporary)
 
     async def tensors(self) -> list[StoredTensor]:
         """What is stored."""
         return await self._on_thread(self._session.tensors)
+
+    async def tensor(self, ref: str) -> StoredTensor:
+        """The type and shape of a stored tensor."""
+        return await self._on_thread(self._blocking.tensor, ref)
+
+    async def get(self, ref: str) -> np.ndarray:
+        """Downloads a stored tensor."""
+        return await self._on_thread(self._session.get, ref)
 
     async def delete(self, ref: str) -> None:
         await self._on_thread(self._session.delete, ref)
@@ -61,20 +86,23 @@ class AsyncClient(BaseClient):
         **fields: Any,
     ) -> Result:
         """The exact loss over all batches, each a dict of inputs. `fields` hold for every batch."""
-        description = await self._on_thread(self._session.describe, loss)
-        with closing(Evaluation(self._session, description, fields)) as evaluation:
+        fields, batches = _snapshots(fields), [batches] if isinstance(batches, Mapping) else batches
+        if isinstance(batches, list | tuple):
+            batches = [_snapshots(batch) if hasattr(batch, "items") else batch for batch in batches]
+        description = await self.describe(loss)
+        with closing(Evaluation(self._blocking, self._session, description, fields)) as evaluation:
             if isinstance(batches, AsyncIterable):
                 async for batch in batches:
                     await _complete(evaluation.feed(batch))
             else:
-                for batch in [batches] if isinstance(batches, Mapping) else batches:
+                for batch in batches:
                     await _complete(evaluation.feed(batch))
                     await asyncio.sleep(0)  # a slow source would otherwise never let the loop turn
             return await _complete(evaluation.finish())
 
     async def objective(self, loss: str, *, fit_intercept: bool = True, **fields: Any) -> "AsyncObjective":
         """Stores `features` and the other inputs, and returns a linear model's x -> (value, gradient)."""
-        objective = await self._on_thread(Objective, self._session, loss, fit_intercept, fields)
+        objective = await self._on_thread(Objective, self._blocking, loss, fit_intercept, _snapshots(fields))
         return AsyncObjective(self._session, objective)
 
     async def close(self) -> None:
@@ -91,12 +119,12 @@ class AsyncClient(BaseClient):
         return asyncio.wrap_future(self._session.spawn(function, *arguments))
 
     def _call(self, request: Request) -> asyncio.Future[Result]:
-        if not request.can_share:
+        if not self._session.can_share(request):
             return self._on_thread(self._session.call, request)
-        loop, turn = asyncio.get_running_loop(), self._turn
-        if turn is None or not turn.is_open or turn.loop is not loop:
-            self._turn = turn = _Turn(self._session, loop)
-        return turn.add(request)
+        loop, pack = asyncio.get_running_loop(), self._pack
+        if pack is None or not pack.is_open or pack.loop is not loop:
+            self._pack = pack = _Pack(self._session, loop)
+        return pack.add(request)
 
 
 class AsyncObjective:
@@ -108,10 +136,10 @@ class AsyncObjective:
         self.x0, self.bounds, self.unpack = objective.x0, objective.bounds, objective.unpack
 
     async def __call__(self, x: Any) -> tuple[float, np.ndarray]:
-        return await asyncio.wrap_future(self._session.spawn(self.blocking, x))
+        return await asyncio.wrap_future(self._session.spawn(self.blocking, snapshot(to_array(x, "x"))))
 
 
-class _Turn:
+class _Pack:
     """The small calls of one turn of the loop. They cross to the packer's thread, and back, in one step."""
 
     def __init__(self, session: Session, loop: asyncio.AbstractEventLoop) -> None:
@@ -153,6 +181,19 @@ class _Turn:
                 future.set_result(outcome)
             else:
                 future.set_exception(outcome)
+
+
+def _detached(loss: str, gradient: bool, fields: Mapping[str, Any]) -> Request:
+    return Request(loss, gradient, fields).detach()
+
+
+def _snapshots(fields: Mapping[str, Any]) -> dict[str, Any]:
+    copies = dict(fields.items())
+    for name, value in copies.items():
+        with suppress(InvalidArgument):  # raised again later, with its batch
+            if isinstance(array := Fields({name: value}).tensors.get(name), np.ndarray):
+                copies[name] = value.detach().clone() if is_torch(value) else snapshot(array)
+    return copies
 
 
 async def _complete(steps: Steps[T]) -> T:

@@ -2,10 +2,11 @@
 
 import os
 from functools import partial
-from typing import Any
+from multiprocessing.reduction import ForkingPickler
+from typing import Any, Self
 
 from lossd.client.session import Session
-from lossd.client.transports import Endpoint
+from lossd.client.transports.endpoint import Endpoint
 
 
 class BaseClient:
@@ -35,8 +36,21 @@ class BaseClient:
     def __repr__(self) -> str:
         return f"lossd.{type(self).__name__}({self.url!r})"
 
+    def __init_subclass__(cls) -> None:
+        ForkingPickler.register(cls, lambda client: client._recipe(with_key=True))
+
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy, in this process or another, makes its own connections."""
+        """A pickle may be saved, so it holds no key. What `multiprocessing` hands to a child does."""
+        return self._recipe(with_key=False)
+
+    def __deepcopy__(self, _: object = None) -> Self:
+        return self._recipe(with_key=True)[0]()
+
+    __copy__ = __deepcopy__
+
+    def _recipe(self, with_key: bool, kind: type | None = None) -> tuple[Any, ...]:
+        """How to make a copy, which has its own connections."""
         session, endpoint = self._session, self._session.endpoint
         settings = {"timeout": session.timeout, "retries": session.retries, "ca_file": endpoint.ca_file}
-        return partial(type(self), self.url, api_key=endpoint.api_key or "", **settings), ()  # type: ignore[arg-type]
+        key = (endpoint.api_key or "") if with_key else None
+        return partial(kind or type(self), self.url, api_key=key, **settings), ()

@@ -1,6 +1,6 @@
 """Any number of calls of any size, sent in as few messages as is good."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 
 from lossd.client.packer import MAX_PACK_SIZE
@@ -13,7 +13,9 @@ _CALLS_PER_MESSAGE = 1024
 _IN_FLIGHT = 4
 
 
-def run_batch(session: Session, calls: Iterable[Call]) -> Steps[list[Outcome]]:
+def run_batch(
+    session: Session, calls: Iterable[Call], prepare: Callable[..., Request] = Request
+) -> Steps[list[Outcome]]:
     outcomes: dict[int, Outcome] = {}
     messages: list[dict[int, Request]] = []
     shared: dict[int, Request] = {}
@@ -22,7 +24,7 @@ def run_batch(session: Session, calls: Iterable[Call]) -> Steps[list[Outcome]]:
         if not isinstance(call, Call):
             raise TypeError(f"batch takes lossd.Call objects, not {type(call).__name__}")
         try:
-            request = Request(call.loss, bool(call.gradient), call.fields)
+            request = prepare(call.loss, bool(call.gradient), call.fields)
         except LossdError as error:
             outcomes[index] = error
             continue

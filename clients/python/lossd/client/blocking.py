@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import closing
 from typing import Any, Self, TypeVar
 
+import numpy as np
+
 from lossd.client.arrays import to_array
 from lossd.client.base import BaseClient
 from lossd.client.batch import run_batch
@@ -36,6 +38,10 @@ class Client(BaseClient):
         """Each loss with its name, formula, inputs, options and an example call."""
         return self._session.losses()
 
+    def describe(self, loss: str) -> dict[str, Any]:
+        """One entry of `losses()`. The server is asked once."""
+        return self._session.describe(loss)
+
     def put(self, tensor: Any, *, temporary: bool = False) -> Ref:
         """Stores a tensor until it is deleted or, if `temporary`, until the server needs the room."""
         return self._session.put(to_array(tensor, "tensor"), temporary)
@@ -44,19 +50,27 @@ class Client(BaseClient):
         """What is stored."""
         return self._session.tensors()
 
+    def tensor(self, ref: str) -> StoredTensor:
+        """The type and shape of a stored tensor."""
+        return self._session.tensors(ref)[0]
+
+    def get(self, ref: str) -> np.ndarray:
+        """Downloads a stored tensor."""
+        return self._session.get(ref)
+
     def delete(self, ref: str) -> None:
         self._session.delete(ref)
 
     def evaluate(self, loss: str, batches: Iterable[Mapping[str, Any]], **fields: Any) -> Result:
         """The exact loss over all batches, each a dict of inputs. `fields` hold for every batch."""
-        with closing(Evaluation(self._session, self._session.describe(loss), fields)) as evaluation:
+        with closing(Evaluation(self, self._session, self.describe(loss), fields)) as evaluation:
             for batch in [batches] if isinstance(batches, Mapping) else batches:
                 _complete(evaluation.feed(batch))
             return _complete(evaluation.finish())
 
     def objective(self, loss: str, *, fit_intercept: bool = True, **fields: Any) -> Objective:
         """Stores `features` and the other inputs, and returns a linear model's x -> (value, gradient)."""
-        return Objective(self._session, loss, fit_intercept, fields)
+        return Objective(self, loss, fit_intercept, fields)
 
     def close(self) -> None:
         """Breaks off what is under way, and closes the connections."""

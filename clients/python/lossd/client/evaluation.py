@@ -11,10 +11,10 @@ import numpy as np
 
 from lossd.client.arrays import to_array, to_torch
 from lossd.client.cutting import Cutter, Piece
-from lossd.client.loans import Loans
 from lossd.client.request import Fields, Request
 from lossd.client.session import Session, Steps
 from lossd.client.tally import Tally
+from lossd.client.temporary import TemporaryTensors as Loans
 from lossd.errors import InvalidArgument, LossdError, ResourceExhausted, Unavailable
 from lossd.result import Outcome, Result
 
@@ -37,7 +37,10 @@ class _Sent(NamedTuple):
 class Evaluation:
     """Feed it batches, then finish it. Each piece's result is added once, however often it was sent."""
 
-    def __init__(self, session: Session, description: Mapping[str, Any], fields: Mapping[str, Any]) -> None:
+    def __init__(
+        self, client: Any, session: Session, description: Mapping[str, Any], fields: Mapping[str, Any]
+    ) -> None:
+        self._client = client
         self._session, self._loss = session, description["name"]
         defaults = {option["name"]: option["default"] for option in description["options"]}
         self._option_names = defaults.keys()
@@ -108,9 +111,9 @@ class Evaluation:
         if not large:
             return None
         if not large.keys() <= self._common.tensors.keys():
-            return (yield self._session.spawn(Loans, self._session, large))
+            return (yield self._session.spawn(Loans, self._client, large))
         if self._common_loans is None:
-            self._common_loans = yield self._session.spawn(Loans, self._session, large)
+            self._common_loans = yield self._session.spawn(Loans, self._client, large)
         return self._common_loans
 
     def _send(self, batch: int, piece: Piece, loans: Loans | None) -> _Sent:
@@ -119,7 +122,7 @@ class Evaluation:
             with _blaming(batch):
                 request = Request(self._loss, False, fields)
             future = self._session.submit(request)
-            share = _SMALL_PIECE_SHARE if request.can_share else max(request.size, _PIECE_SIZE)
+            share = _SMALL_PIECE_SHARE if request.is_small else max(request.size, _PIECE_SIZE)
         else:
             future, share = self._session.spawn(self._call_with, loans, fields), _PIECE_SIZE
         self._taken += share

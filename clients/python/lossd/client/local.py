@@ -28,24 +28,20 @@ class LocalClient(Client):
         folder = Path(tempfile.mkdtemp(prefix="lossd-"))
         log = folder / "log"
         private = {"http_port": 0, "grpc_port": 0, "workers": 1, "data_dir": folder / "data"}
+        flags.setdefault("log_level", "warning")
+        environment = {
+            k: v for k, v in os.environ.items() if k[:6] != "LOSSD_" or _INHERITED_VARIABLES.fullmatch(k)
+        }
+        if key := flags.pop("api_key", None) or "":  # anyone can read a command line
+            environment["LOSSD_API_KEY"] = key
         with log.open("wb") as log_file:
             process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "lossd_service",
-                    *_arguments(private | {"log_level": "warning"} | flags),
-                ],
+                [sys.executable, "-P", "-m", "lossd_service", *_arguments(private | flags)],
                 stdin=subprocess.PIPE,  # closes with this process, however that ends, and the server follows
                 stdout=subprocess.PIPE,
                 stderr=log_file,
                 text=True,
-                env={
-                    k: v
-                    for k, v in os.environ.items()
-                    if k[:6] != "LOSSD_" or _INHERITED_VARIABLES.fullmatch(k)
-                },
+                env=environment,
                 start_new_session=True,  # Ctrl-C in a notebook ends a cell, not the server
             )
         stop = partial(_stop, process, folder, log, os.getpid())
@@ -59,7 +55,6 @@ class LocalClient(Client):
                 raise Unavailable(f"the server did not start: {reason}")
             self.urls = dict(zip(("http", "grpc"), urls, strict=True))
             settings = {name: flags[name] for name in _CLIENT_SETTINGS if name in flags}
-            key = flags.get("api_key") or ""
             super().__init__(self.urls[transport], api_key=key, ca_file=flags.get("tls_cert"), **settings)
         except BaseException:
             stop()
@@ -70,9 +65,8 @@ class LocalClient(Client):
         super().close()
         self._stop()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        make, arguments = super().__reduce__()
-        return partial(Client, *make.args, **make.keywords), arguments
+    def _recipe(self, with_key: bool, kind: type | None = None) -> tuple[Any, ...]:
+        return super()._recipe(with_key, Client)
 
 
 def local(transport: Literal["http", "grpc"] = "http", **flags: Any) -> LocalClient:

@@ -1,16 +1,18 @@
 """A linear model's objective on stored data, as a function for `scipy.optimize.minimize`."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lossd.client.arrays import to_array
-from lossd.client.loans import Loans
-from lossd.client.request import Fields, Request
-from lossd.client.session import Session
+from lossd.client.request import Fields, refuse
+from lossd.client.temporary import TemporaryTensors
 from lossd.errors import InvalidArgument
 from lossd.tensors import Ref
+
+if TYPE_CHECKING:
+    from lossd.client.blocking import Client
 
 
 class Objective:
@@ -23,19 +25,20 @@ class Objective:
     x0: np.ndarray
     bounds: list[tuple[float | None, None]] | None
 
-    def __init__(self, session: Session, loss: str, fit_intercept: bool, fields: Mapping[str, Any]) -> None:
-        self._session, self._loss, self._fit_intercept = session, loss, fit_intercept
-        description = session.describe(loss)
+    def __init__(self, client: "Client", loss: str, fit_intercept: bool, fields: Mapping[str, Any]) -> None:
+        self._client, self._loss, self._fit_intercept = client, loss, fit_intercept
+        description = client.describe(loss)
         if not (description["linear"] and description["differentiable"]):
             lacks = "gradient" if description["linear"] else "form with features and coefficients"
             raise InvalidArgument(f"{loss} has no {lacks}, so it cannot be an objective", "loss")
+        refuse(fields, "an objective", "wrt", "keep_axes", "hessian", reduction="none")
         fields = dict(fields)
         start, intercept = fields.pop("coefficients", None), fields.pop("intercept", None)
         self._l1 = _number(fields, "l1", 0.0)
         if not 0 <= self._l1 < np.inf:
             raise InvalidArgument(f"l1 is {self._l1}, but must be finite and at least 0", "l1")
         self._l1_slope = self._l1 * _number(fields, "scale", 1.0)
-        given = Fields(fields | {"l1": None, "wrt": None})
+        given = Fields(fields | {"l1": None})
         if "features" not in given.tensors:
             raise InvalidArgument("an objective needs features", "features")
         if intercept is not None and not fit_intercept:
@@ -50,8 +53,8 @@ class Objective:
         self._shape = weights.shape
         self._start_at(weights.astype(np.float64).ravel(), intercept)
         self._tensors = given.tensors
-        self._loans = Loans(
-            session, {n: t for n, t in given.tensors.items() if isinstance(t, np.ndarray) and t.ndim}
+        self._stored = TemporaryTensors(
+            client, {n: t for n, t in given.tensors.items() if isinstance(t, np.ndarray) and t.ndim}
         )
 
     def unpack(self, x: Any) -> tuple[np.ndarray, Any]:
@@ -71,7 +74,7 @@ class Objective:
             "coefficients": coefficients,
             "intercept": np.asarray(intercept) if self._fit_intercept else None,
         }
-        result = self._loans.call(self._loss, True, self._tensors | self._options | model)
+        result = self._stored.call(self._loss, True, self._tensors | self._options | model)
         value, slope = result.value, result.gradients["coefficients"].astype(np.float64).ravel()
         parts = [slope]
         if self._l1:
@@ -97,7 +100,7 @@ class Objective:
     def _find_shape(self, description: Mapping[str, Any], given: Fields) -> tuple[int, ...]:
         """One row of coefficients for each class or each column of the target, or else a single vector."""
         shapes = {
-            name: self._session.tensors(tensor)[0].shape if isinstance(tensor, Ref) else tensor.shape
+            name: self._client.tensor(tensor).shape if isinstance(tensor, Ref) else tensor.shape
             for name, tensor in given.tensors.items()
         }
         if len(shapes["features"]) < 2:
@@ -136,10 +139,7 @@ class Objective:
     def _values(self, tensor: np.ndarray | Ref) -> np.ndarray:
         if isinstance(tensor, np.ndarray):
             return tensor
-        # The gradient of ½w² is w.
-        return self._session.call(Request("l2_penalty", True, {"coefficients": tensor})).gradients[
-            "coefficients"
-        ]
+        return self._client.gradient("l2_penalty", coefficients=tensor).gradients["coefficients"]
 
 
 def _number(fields: Mapping[str, Any], name: str, default: float) -> float:

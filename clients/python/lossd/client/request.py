@@ -1,17 +1,16 @@
 """A call as the caller writes it, and as it is sent."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
 
 import numpy as np
 
-from lossd.client.arrays import is_torch, to_array, to_torch
+from lossd.client.arrays import is_torch, snapshot, to_array, to_torch
+from lossd.client.transports.connection import SMALL
 from lossd.errors import InvalidArgument
 from lossd.messages import encode_call
 from lossd.result import Result
 from lossd.tensors import DTYPE_NAMES, Buffer, Ref, checked_shape
-
-SMALL = 128 << 10  # a call of at most this many bytes may share a message
 
 
 class Call:
@@ -26,6 +25,15 @@ class Call:
 
     def __repr__(self) -> str:
         return f"Call({self.loss!r}, gradient={self.gradient}, {'=…, '.join(self.fields)}=…)"
+
+
+def refuse(fields: Mapping[str, Any], user: str, *names: str, **values: str) -> None:
+    """Raises for these options, or these values of options, which would have no effect."""
+    for name, value in fields.items():
+        if name in names and value is not None and value is not False:
+            raise InvalidArgument(f"{user} does not take `{name}`", name)
+        if name in values and value == values[name]:
+            raise InvalidArgument(f"{user} does not take `{name}={value!r}`", name)
 
 
 class Fields:
@@ -60,7 +68,7 @@ class Fields:
             self.options += ((name, str(int(value))),)
         elif isinstance(value, float):
             self.options += ((name, repr(float(value))),)
-        elif name in ("wrt", "keep_axes") and isinstance(value, list | tuple | set | frozenset | range):
+        elif name in ("wrt", "keep_axes") and isinstance(value, Iterable):
             self.options += ((name, ",".join(map(str, value))),)
         elif name == "dtype":  # such as np.float32 or torch.float32
             self.options += ((name, getattr(value, "__name__", str(value)).removeprefix("torch.")),)
@@ -74,13 +82,14 @@ class Fields:
 class Request(Fields):
     """A call, ready to send. One that is small is encoded at once, so that no fault in it can stop a pack."""
 
-    __slots__ = ("gradient", "loss", "pieces")
+    __slots__ = ("gradient", "is_small", "loss", "pieces")
 
     def __init__(self, loss: str, gradient: bool, fields: Mapping[str, Any]) -> None:
         Fields.__init__(self, fields)
         if not isinstance(loss, str):
             raise InvalidArgument(f"a loss is named by a string, such as 'mse', not by {loss!r:.60}", "loss")
         self.loss, self.gradient = loss, gradient
+        self.is_small = self.size <= SMALL and not self.has_refs
         self.pieces: list[Buffer] | None = None
         if self.size <= SMALL:
             self.pieces = self.encode()
@@ -88,10 +97,13 @@ class Request(Fields):
             for name, tensor in self.tensors.items():
                 checked_shape(getattr(tensor, "shape", ()), name)
 
-    @property
-    def can_share(self) -> bool:
-        """Whether it is quick enough to travel with other callers' calls. A ref may stand for gigabytes."""
-        return self.pieces is not None and not self.has_refs
+    def detach(self) -> Self:
+        """Stops viewing the caller's arrays, so that they may change before the call is sent."""
+        if self.pieces is not None:
+            self.pieces = [b"".join(self.pieces)]
+        if not self.is_small:
+            self.tensors = {n: t if isinstance(t, Ref) else snapshot(t) for n, t in self.tensors.items()}
+        return self
 
     def encode(self) -> list[Buffer]:
         try:

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import math
 import os
 import random
 import threading
@@ -15,14 +16,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from lossd import safetensors
 from lossd.client.packer import Packer
-from lossd.client.pool import Pool
 from lossd.client.request import Request
 from lossd.client.threads import Threads
-from lossd.client.transports import Connection, Disconnected, Endpoint, Overloaded, Untrusted
+from lossd.client.transports import connector
+from lossd.client.transports.connection import Connection, Disconnected, Overloaded, Untrusted
+from lossd.client.transports.endpoint import Endpoint
+from lossd.client.transports.pool import Pool
 from lossd.errors import DeadlineExceeded, LossdError, NotFound, ResourceExhausted, Unavailable
 from lossd.result import Outcome, Result
-from lossd.tensors import Ref, StoredTensor, checked_ref, checked_shape, pieces, start_digest
+from lossd.tensors import DTYPES, Ref, StoredTensor, byte_size, checked_ref, checked_shape
 
 T = TypeVar("T")
 
@@ -31,8 +35,9 @@ Steps = Generator[Future[Any], Any, T]
 
 _MAX_THREADS = 32
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
-_UPLOAD_PER_TIMEOUT = 256 << 20
-_WORTH_ASKING = 1 << 20  # from this size, ask whether a tensor is stored before sending it
+_BYTES_PER_TIMEOUT = 256 << 20
+_QUICK_SIZE = 4 << 10  # a call of this many bytes is quick, whatever its loss
+_QUICK_PRODUCT = 1 << 21  # and so is a linear model with this many multiplications
 _FOREVER = 1e6  # seconds; twice this still fits the timeouts of the operating system
 
 _running: ContextVar[Future[Any] | None] = ContextVar("running", default=None)
@@ -47,7 +52,7 @@ class Session:
         self.endpoint = endpoint
         self.timeout = min(timeout or _FOREVER, _FOREVER)
         self.retries = retries
-        self._connect = endpoint.connector()
+        self._connect = connector(endpoint)
         self._descriptions: dict[str, dict[str, Any]] = {}
         self._start()
         _sessions.add(self)
@@ -67,17 +72,30 @@ class Session:
     def deadline(self) -> float:
         return time.monotonic() + self.timeout
 
+    def can_share(self, request: Request) -> bool:
+        """Whether a call is known to be quick. Those in one message all wait for the slowest."""
+        if not request.is_small or request.size <= _QUICK_SIZE:
+            return request.is_small
+        if "features" in request.tensors:
+            rows = math.prod(np.shape(request.tensors["features"])[:-1])
+            if rows * np.size(request.tensors.get("coefficients", 0)) > _QUICK_PRODUCT:
+                return False
+        return request.loss in self._descriptions and not self._descriptions[request.loss].get("superlinear")
+
     def call(self, request: Request) -> Result:
-        if request.can_share:
+        if self.can_share(request):
             outcome = self.packer.call(request, self.deadline())
         else:
             (outcome,) = self.exchange([request], self.deadline())
         if isinstance(outcome, LossdError):
             raise outcome
+        if request.is_small and request.size > _QUICK_SIZE and request.loss not in self._descriptions:
+            with suppress(LossdError):
+                self.describe(request.loss)  # so that its next calls can share
         return outcome
 
     def submit(self, request: Request) -> Future[list[Outcome]]:
-        if request.can_share:
+        if self.can_share(request):
             return self.packer.submit([request], request.size, self.deadline())
         return self.spawn(self.exchange, [request], self.deadline())
 
@@ -120,7 +138,7 @@ class Session:
                 raise outcomes[refused[0]]
 
         try:
-            self._request(send, deadline)
+            self.request(send, deadline)
         except LossdError as error:
             left = [requests[index] for index in pending]
             if isinstance(error, ResourceExhausted) and (half := len(left) // 2):
@@ -133,7 +151,7 @@ class Session:
 
     def losses(self, name: str | None = None) -> list[dict[str, Any]]:
         deadline = self.deadline()
-        return self._request(lambda connection: connection.losses(name, deadline), deadline)
+        return self.request(lambda connection: connection.losses(name, deadline), deadline)
 
     def describe(self, loss: str) -> dict[str, Any]:
         if loss not in self._descriptions:
@@ -142,22 +160,18 @@ class Session:
 
     def put(self, array: np.ndarray, temporary: bool) -> Ref:
         checked_shape(array.shape, "tensor")
-        deadline = self.deadline() + min(self.timeout * (array.nbytes // _UPLOAD_PER_TIMEOUT), _FOREVER)
-        return self._request(lambda connection: connection.put(array, temporary, deadline), deadline).ref
+        deadline = self._transfer_deadline(array.nbytes)
+        return self.request(lambda connection: connection.put(array, temporary, deadline), deadline).ref
 
-    def lend(self, array: np.ndarray) -> Ref:
-        """Has the server hold this tensor for now."""
-        if array.nbytes >= _WORTH_ASKING:
-            digest = start_digest(array.dtype, array.shape)
-            for piece in pieces(array):
-                digest.update(piece)
-            with suppress(NotFound):
-                return self.tensors(f"sha256:{digest.hexdigest()}")[0].ref
-        return self.put(array, temporary=True)
+    def get(self, ref: str) -> np.ndarray:
+        (stored,) = self.tensors(ref)
+        deadline = self._transfer_deadline(byte_size(DTYPES[stored.dtype], stored.shape))
+        file = self.request(lambda connection: connection.download(stored.ref, deadline), deadline)
+        return np.require(safetensors.decode(file)["tensor"], requirements="AW")
 
     def tensors(self, ref: str | None = None) -> list[StoredTensor]:
         deadline, checked = self.deadline(), None if ref is None else checked_ref(ref)
-        return self._request(lambda connection: connection.tensors(checked, deadline), deadline)
+        return self.request(lambda connection: connection.tensors(checked, deadline), deadline)
 
     def delete(self, ref: str) -> None:
         deadline, checked = self.deadline(), checked_ref(ref)
@@ -174,14 +188,14 @@ class Session:
                 if not reply_was_lost:
                     raise
 
-        self._request(delete, deadline)
+        self.request(delete, deadline)
 
-    def _request(self, action: Callable[[Connection], T], deadline: float) -> T:
+    def request(self, action: Callable[[Connection], T], deadline: float) -> T:
         """Every request can be repeated safely: calls change nothing, and a tensor's name is its content."""
         failures = itertools.count()
         while True:
             was_used = False
-            connection = self._pool.lend(running := _running.get())
+            connection = self._pool.acquire(running := _running.get())
             try:
                 was_used, connection.is_reusable = connection.is_reusable, False
                 if self._closed.is_set() or (running is not None and running.cancelled()):
@@ -196,11 +210,14 @@ class Session:
                 message = f"{self.endpoint.url} gave no answer within the timeout of {self.timeout:g} s"
                 raise DeadlineExceeded(message) from None
             finally:
-                self._pool.take_back(connection)
+                self._pool.release(connection)
             if isinstance(failure, Disconnected) and was_used:
                 self._pool.close_idle()  # the server closes idle connections, and the others are older
             else:
                 self._pause(next(failures), failure, deadline)
+
+    def _transfer_deadline(self, size: int) -> float:
+        return self.deadline() + min(self.timeout * (size // _BYTES_PER_TIMEOUT), _FOREVER)
 
     def _pause(self, failures: int, error: Unavailable, deadline: float) -> None:
         pause = min(_FIRST_PAUSE * 2 ** min(failures, 16), _LONGEST_PAUSE)

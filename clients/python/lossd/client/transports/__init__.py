@@ -1,6 +1,18 @@
 """How requests reach a server. Each transport is imported only when a URL asks for it."""
 
-from lossd.client.transports.connection import Connection, Disconnected, Overloaded, Untrusted
+import os
+from collections.abc import Callable
+
+from lossd.client.transports.connection import Connection
 from lossd.client.transports.endpoint import Endpoint
 
-__all__ = ["Connection", "Disconnected", "Endpoint", "Overloaded", "Untrusted"]
+
+def connector(endpoint: Endpoint) -> Callable[[], Connection]:
+    if endpoint.is_grpc:
+        os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # or it prints a line for each retired connection
+        from lossd.client.transports import grpc
+
+        return grpc.connector(endpoint)
+    from lossd.client.transports import rest
+
+    return rest.connector(endpoint)

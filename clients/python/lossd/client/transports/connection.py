@@ -1,15 +1,17 @@
 """What a transport offers."""
 
 import time
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
-from lossd.client.request import Request
 from lossd.errors import DeadlineExceeded, Internal, InvalidArgument, Unavailable
 from lossd.messages import decode_outcomes
 from lossd.result import Outcome
 from lossd.tensors import Buffer, Ref, StoredTensor
+
+SMALL = 128 << 10  # a call of at most this many bytes may share a message
 
 
 class Disconnected(Unavailable):
@@ -26,18 +28,34 @@ class Overloaded(Unavailable):
     retry_after = 0.0
 
 
+class Request(Protocol):
+    """A call that is ready to send."""
+
+    loss: str
+    gradient: bool
+    tensors: dict[str, np.ndarray | Ref]
+    options: tuple[tuple[str, str], ...]
+    size: int
+    is_small: bool  # it has few bytes and no ref, which may stand for gigabytes
+
+    def encode(self) -> list[Buffer]: ...
+
+
 class Connection(Protocol):
     """Blocking, with one request at a time, and no retries. A deadline is a time of `time.monotonic`."""
 
     is_reusable: bool  # set by a request that ends in good order
 
-    def calls(self, requests: list[Request], deadline: float) -> list[Outcome]: ...
+    def calls(self, requests: Sequence[Request], deadline: float) -> list[Outcome]: ...
 
     def losses(self, name: str | None, deadline: float) -> list[dict[str, Any]]: ...
 
     def put(self, array: np.ndarray, temporary: bool, deadline: float) -> StoredTensor: ...
 
     def tensors(self, ref: Ref | None, deadline: float) -> list[StoredTensor]: ...
+
+    def download(self, ref: Ref, deadline: float) -> Buffer:
+        """The tensor as a safetensors file."""
 
     def delete(self, ref: Ref, deadline: float) -> None: ...
 

@@ -1,11 +1,8 @@
 """Where a server is, and how to be let in."""
 
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from urllib.parse import quote, urlsplit
-
-from lossd.client.transports.connection import Connection
 
 DEFAULT_URL = "http://localhost:8000"
 _DEFAULT_PORTS = {"http": 80, "https": 443, "grpc": 50051, "grpcs": 443}
@@ -27,10 +24,15 @@ class Endpoint:
     ) -> "Endpoint":
         url = url or os.environ.get("LOSSD_URL") or DEFAULT_URL
         parts = urlsplit(url)
-        if parts.username is not None or parts.query:
+        # These messages leave the URL out, as it may hold a key.
+        if parts.username is not None or parts.query or parts.fragment:
             raise ValueError("the server's URL takes no user, password or query; pass a key as api_key=")
         if parts.scheme not in _DEFAULT_PORTS or not parts.hostname:
-            raise ValueError(f"{url!r} must begin with http://, https://, grpc:// or grpcs://, then a host")
+            raise ValueError("the URL must begin with http://, https://, grpc:// or grpcs://, then a host")
+        if parts.scheme.startswith("grpc") and parts.path.strip("/"):
+            raise ValueError("a gRPC URL takes no path")
+        if ca_file and not parts.scheme.endswith("s"):
+            raise ValueError(f"ca_file needs TLS: begin the URL with {parts.scheme}s://")
         if api_key is None:  # a server's variable may list several
             api_key = os.environ.get("LOSSD_API_KEY", "").partition(",")[0]
         api_key = api_key.strip()
@@ -47,21 +49,13 @@ class Endpoint:
         )
 
     @property
+    def is_grpc(self) -> bool:
+        return self.scheme.startswith("grpc")
+
+    @property
     def is_secure(self) -> bool:
         return self.scheme.endswith("s")
 
     @property
     def address(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-    def connector(self) -> Callable[[], Connection]:
-        if self.scheme.startswith("grpc"):
-            os.environ.setdefault(
-                "GRPC_VERBOSITY", "ERROR"
-            )  # or it prints a line for each retired connection
-            from lossd.client.transports import grpc
-
-            return grpc.connector(self)
-        from lossd.client.transports import rest
-
-        return rest.connector(self)

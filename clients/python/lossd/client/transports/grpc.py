@@ -1,7 +1,7 @@
 """The gRPC transport. Calls, one or many, go as a `Batch`, and a large one in pieces as a `LargeBatch`."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,8 +10,15 @@ import grpc
 import numpy as np
 
 from lossd import errors, messages
-from lossd.client.request import SMALL, Request
-from lossd.client.transports.connection import Connection, Disconnected, Untrusted, read_outcomes, time_left
+from lossd.client.transports.connection import (
+    SMALL,
+    Connection,
+    Disconnected,
+    Request,
+    Untrusted,
+    read_outcomes,
+    time_left,
+)
 from lossd.client.transports.endpoint import Endpoint
 from lossd.client.transports.fork_gate import gate
 from lossd.messages import wire
@@ -39,6 +46,10 @@ def connector(endpoint: Endpoint) -> Callable[[], Connection]:
     )
 
 
+def _announce(message: bytes) -> tuple[tuple[str, str], ...]:
+    return (("lossd-size", str(len(message))),) if len(message) > SMALL else ()
+
+
 class GrpcConnection:
     is_reusable = False
 
@@ -54,14 +65,13 @@ class GrpcConnection:
                 self._channel = grpc.insecure_channel(endpoint.address, _OPTIONS)
             self._batch: Any = self._channel.unary_unary(f"/{messages.SERVICE}/Batch")
 
-    def calls(self, requests: list[Request], deadline: float) -> list[Outcome]:
+    def calls(self, requests: Sequence[Request], deadline: float) -> list[Outcome]:
         parts = messages.batch_pieces([request.encode() for request in requests])
         if requests[0].size > _LARGE:
             reply = self._invoke(self._large_batch, parts, deadline)
         else:
             message = b"".join(parts)
-            announced = (("lossd-size", str(len(message))),) if len(message) > SMALL else ()
-            reply = self._invoke(self._batch, message, deadline, announced)
+            reply = self._invoke(self._batch, message, deadline, _announce(message))
         return read_outcomes(reply, len(requests), self._url)
 
     def losses(self, name: str | None, deadline: float) -> list[dict[str, Any]]:
@@ -87,6 +97,20 @@ class GrpcConnection:
 
     def delete(self, ref: Ref, deadline: float) -> None:
         self._unary("DeleteTensor", pb.DeleteTensorRequest(ref=ref), deadline)
+
+    def download(self, ref: Ref, deadline: float) -> Buffer:
+        request = pb.ReadTensorRequest(ref=ref).SerializeToString()
+        replies = self.stream(f"/{messages.SERVICE}/ReadTensor", request, deadline)
+        return bytearray().join(pb.ReadTensorResponse.FromString(reply).data for reply in replies)
+
+    def unary(self, path: str, request: bytes, deadline: float) -> bytes:
+        """The encoded reply of any method. A refusal is raised."""
+        return self._invoke(self._channel.unary_unary(path), request, deadline, _announce(request))
+
+    def stream(self, path: str, request: bytes, deadline: float) -> list[bytes]:
+        """As `unary`, for a method that sends many replies."""
+        rpc: Any = self._channel.unary_stream(path)
+        return self._invoke(lambda *arguments: list(rpc(*arguments)), request, deadline)
 
     def close(self) -> None:
         with gate:
@@ -115,10 +139,9 @@ class GrpcConnection:
         return reply[:received]
 
     def _unary(self, method: str, request: Any, deadline: float) -> bytes:
-        rpc: Any = self._channel.unary_unary(f"/{messages.SERVICE}/{method}")
-        return self._invoke(rpc, request.SerializeToString(), deadline)
+        return self.unary(f"/{messages.SERVICE}/{method}", request.SerializeToString(), deadline)
 
-    def _invoke(self, rpc: Any, request: Any, deadline: float, metadata: tuple[Any, ...] = ()) -> bytes:
+    def _invoke(self, rpc: Any, request: Any, deadline: float, metadata: tuple[Any, ...] = ()) -> Any:
         try:
             with gate:
                 reply = rpc(request, time_left(deadline), self._metadata + metadata or None)

@@ -2,7 +2,7 @@
 
 import itertools
 import ssl
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -11,8 +11,14 @@ import numpy as np
 import orjson
 
 from lossd import errors, messages, safetensors
-from lossd.client.request import Request
-from lossd.client.transports.connection import Connection, Overloaded, foreign_reply, read_outcomes, time_left
+from lossd.client.transports.connection import (
+    Connection,
+    Overloaded,
+    Request,
+    foreign_reply,
+    read_outcomes,
+    time_left,
+)
 from lossd.client.transports.endpoint import Endpoint
 from lossd.client.transports.http import HttpSocket, Reply
 from lossd.result import Outcome
@@ -40,33 +46,36 @@ def connector(endpoint: Endpoint) -> Callable[[], Connection]:
 
 
 class RestConnection(HttpSocket):
-    def calls(self, requests: list[Request], deadline: float) -> list[Outcome]:
-        if len(requests) == 1 and not requests[0].can_share:  # it, or its reply, may be large
+    def calls(self, requests: Sequence[Request], deadline: float) -> list[Outcome]:
+        if len(requests) == 1 and not requests[0].is_small:  # it, or its reply, may be large
             return [self._large_call(requests[0], deadline)]
         body = messages.encode_batch([request.encode() for request in requests])
         # A caller who gives up closes the connection, which stops the work. So no deadline is sent.
-        reply = self._post("/v1/batch", messages.CONTENT_TYPE, [body], len(body), deadline)
+        reply = self.send("POST", "/v1/batch", deadline, messages.CONTENT_TYPE, [body], len(body))
         return read_outcomes(reply, len(requests), self._endpoint.url)
 
     def losses(self, name: str | None, deadline: float) -> list[dict[str, Any]]:
         if name is None:
-            return self._get("/v1/losses", deadline)["losses"]
-        return [self._get(f"/v1/losses/{quote(name, safe='')}", deadline)]
+            return self.json("GET", "/v1/losses", deadline)["losses"]
+        return [self.json("GET", f"/v1/losses/{quote(name, safe='')}", deadline)]
 
     def put(self, array: np.ndarray, temporary: bool, deadline: float) -> StoredTensor:
         header = safetensors.encode_header({"tensor": (array.dtype, array.shape, array.nbytes)})
         path = "/v1/tensors?temporary=true" if temporary else "/v1/tensors"
         body, size = itertools.chain([header], pieces(array)), len(header) + array.nbytes
-        reply = self._post(path, safetensors.CONTENT_TYPE, body, size, deadline)
+        reply = self.send("POST", path, deadline, safetensors.CONTENT_TYPE, body, size)
         return _stored(self._json(reply)["tensors"]["tensor"])
 
     def tensors(self, ref: Ref | None, deadline: float) -> list[StoredTensor]:
         if ref is None:
-            return [_stored(tensor) for tensor in self._get("/v1/tensors", deadline)["tensors"]]
-        return [_stored(self._get(f"/v1/tensors/{ref}", deadline))]
+            return [_stored(tensor) for tensor in self.json("GET", "/v1/tensors", deadline)["tensors"]]
+        return [_stored(self.json("GET", f"/v1/tensors/{ref}", deadline))]
 
     def delete(self, ref: Ref, deadline: float) -> None:
-        self._body(self.request("DELETE", f"/v1/tensors/{ref}", deadline))
+        self.send("DELETE", f"/v1/tensors/{ref}", deadline)
+
+    def download(self, ref: Ref, deadline: float) -> Buffer:
+        return self.send("GET", f"/v1/tensors/{ref}/data", deadline)
 
     def _large_call(self, request: Request, deadline: float) -> Outcome:
         arrays = {name: tensor for name, tensor in request.tensors.items() if not isinstance(tensor, Ref)}
@@ -74,21 +83,30 @@ class RestConnection(HttpSocket):
         path = f"/v1/{'gradient' if request.gradient else 'loss'}/{quote(request.loss, safe='')}"
         body = safetensors.encode(arrays)
         query = urlencode([*request.options, *refs])
-        reply = self._post(f"{path}?{query}", safetensors.CONTENT_TYPE, body, sum(map(len, body)), deadline)
+        reply = self.send(
+            "POST", f"{path}?{query}", deadline, safetensors.CONTENT_TYPE, body, sum(map(len, body))
+        )
         return safetensors.to_result(
             safetensors.decode(bytearray(reply) if isinstance(reply, bytes) else reply)
         )
 
-    def _post(
-        self, path: str, content_type: str, body: Iterable[Buffer], size: int, deadline: float
+    def send(
+        self,
+        method: str,
+        path: str,
+        deadline: float,
+        content_type: str = "",
+        body: Iterable[Buffer] = (),
+        size: int = 0,
     ) -> Buffer:
+        """The body of the reply to any request. A refusal is raised."""
         time_left(deadline)
-        return self._body(
-            self.request("POST", path, deadline, f"Content-Type: {content_type}\r\n", body, size)
-        )
+        headers = f"Content-Type: {content_type}\r\n" if content_type else ""
+        return self._body(self.request(method, path, deadline, headers, body, size))
 
-    def _get(self, path: str, deadline: float) -> Any:
-        return self._json(self._body(self.request("GET", path, deadline)))
+    def json(self, method: str, path: str, deadline: float, document: Any = None) -> Any:
+        body = b"" if document is None else orjson.dumps(document)
+        return self._json(self.send(method, path, deadline, "application/json", [body], len(body)))
 
     def _json(self, body: Buffer) -> Any:
         try:

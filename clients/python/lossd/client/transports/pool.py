@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 
-from lossd.client.transports import Connection
+from lossd.client.transports.connection import Connection
 
 _MAX_IDLE = 64
 
@@ -13,28 +13,28 @@ class Pool:
         self._connect = connect
         self._lock = threading.Lock()
         self._idle: list[Connection] = []
-        self._lent: dict[Connection, object] = {}
+        self._busy: dict[Connection, object] = {}
 
-    def lend(self, borrower: object) -> Connection:
+    def acquire(self, user: object) -> Connection:
         with self._lock:
             connection = self._idle.pop() if self._idle else self._connect()
-            self._lent[connection] = borrower
+            self._busy[connection] = user
         return connection
 
-    def take_back(self, connection: Connection) -> None:
+    def release(self, connection: Connection) -> None:
         with self._lock:
-            was_aborted = connection not in self._lent
-            self._lent.pop(connection, None)
+            was_aborted = connection not in self._busy
+            self._busy.pop(connection, None)
             if connection.is_reusable and not was_aborted and len(self._idle) < _MAX_IDLE:
                 self._idle.append(connection)
                 return
         connection.close()
 
-    def abort(self, borrower: object) -> None:
-        """Breaks off this borrower's request, which tells the server to stop working on it."""
+    def abort(self, user: object) -> None:
+        """Breaks off this user's request, which tells the server to stop working on it."""
         with self._lock:
-            for connection in [lent for lent, holder in self._lent.items() if holder is borrower]:
-                del self._lent[connection]
+            for connection in [busy for busy, holder in self._busy.items() if holder is user]:
+                del self._busy[connection]
                 connection.abort()
 
     def close_idle(self) -> None:
@@ -45,6 +45,6 @@ class Pool:
 
     def close(self) -> None:
         with self._lock:
-            while self._lent:
-                self._lent.popitem()[0].abort()
+            while self._busy:
+                self._busy.popitem()[0].abort()
         self.close_idle()
