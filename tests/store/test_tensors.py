@@ -144,6 +144,6 @@ def test_a_damaged_file_is_never_served_and_storing_again_mends_it(small, small_
     ref = small.put(block(7))
     read(small, ref)
     os.truncate(small_server.data_dir / "tensors" / f"{ref[7:]}.safetensors", MB // 2)
-    with pytest.raises(lossd.NotFound, match="damaged"):
+    with pytest.raises(lossd.DataLoss, match="damaged"):
         read(small, ref)
     assert read(small, small.put(block(7))).sum() == 7 * MB

@@ -1,5 +1,7 @@
 """Tensors that are sent once and used often, shared by every worker on the same data directory."""
 
+from lossd_service.store.disk import StoreFull, footprint, sync_folders, writing
+from lossd_service.store.ledger import Ledger
 from lossd_service.store.store import Store
 
-__all__ = ["Store"]
+__all__ = ["Ledger", "Store", "StoreFull", "footprint", "sync_folders", "writing"]

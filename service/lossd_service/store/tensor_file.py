@@ -1,19 +1,21 @@
 """The format of a stored tensor: a safetensors file with one tensor and a format version."""
 
-import mmap
+import os
 from pathlib import Path
 
 import numpy as np
 
 from lossd import safetensors
-from lossd.errors import Internal, InvalidArgument, NotFound
-from lossd.tensors import Ref, byte_size, checked_ref
+from lossd.errors import DataLoss, Internal, InvalidArgument
+from lossd.tensors import Ref, byte_size, checked_ref, ref_of
+from lossd_service.store.disk import map_file
 
 VERSION = "1"
 SUFFIX = ".safetensors"
 PATTERN = "[0-9a-f]" * 64 + SUFFIX
 _VERSION_KEY = "lossd_format"
 _TENSOR = "tensor"
+_READ_UP_TO = 16 << 10  # a process may have only so many mappings
 
 
 def name_of(ref: str) -> str:
@@ -21,7 +23,7 @@ def name_of(ref: str) -> str:
     return checked_ref(ref).removeprefix("sha256:") + SUFFIX
 
 
-def ref_of(name: str) -> Ref:
+def ref_named(name: str) -> Ref:
     return Ref(f"sha256:{name.removesuffix(SUFFIX)}")
 
 
@@ -36,17 +38,28 @@ def size(dtype: np.dtype, shape: tuple[int, ...]) -> int:
 
 
 def load(path: Path) -> np.ndarray:
-    """The tensor, mapped read-only. It stays valid after the file is deleted."""
+    """The tensor, read-only. It stays valid after the file is deleted. Only its header has been checked."""
+    ref = ref_named(path.name)
+    with path.open("rb") as file:
+        length = os.fstat(file.fileno()).st_size
+        data = file.read() if length <= _READ_UP_TO else map_file(file.fileno(), length)
     try:
-        with path.open("rb") as file:
-            mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        described, offset = safetensors.read_header(mapped)
+        described, offset = safetensors.read_header(data)
         (entry,) = described.entries
-    except (InvalidArgument, ValueError):
-        raise NotFound(f"the file of {ref_of(path.name)} is damaged; store the tensor again") from None
-    version = described.metadata.get(_VERSION_KEY)
+        version = described.metadata[_VERSION_KEY]
+    except (InvalidArgument, ValueError, KeyError):
+        raise damaged(ref) from None
     if version != VERSION:
-        raise Internal(
-            f"{ref_of(path.name)} is stored in format {version}, but this lossd reads format {VERSION}"
-        )
-    return np.ndarray(entry.shape, entry.dtype, mapped, offset)
+        raise Internal(f"{ref} is stored in format {version}, but this lossd reads format {VERSION}", ref=ref)
+    return np.frombuffer(data, np.uint8, offset=offset).view(entry.dtype).reshape(entry.shape)
+
+
+def is_whole(path: Path) -> bool:
+    try:
+        return ref_of(load(path)) == ref_named(path.name)
+    except (DataLoss, Internal):
+        return False
+
+
+def damaged(ref: str) -> DataLoss:
+    return DataLoss(f"the file of {ref} is damaged; store the tensor again", ref=ref)

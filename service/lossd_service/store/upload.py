@@ -1,11 +1,13 @@
 """Tensors on their way in: hashed and written as their bytes arrive, and named once all are whole."""
 
 import asyncio
-import errno
+import bisect
+import itertools
 import os
 from collections import deque
-from collections.abc import AsyncIterable, Iterable, Mapping
+from collections.abc import AsyncIterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,9 @@ import numpy as np
 from lossd.errors import InvalidArgument
 from lossd.tensors import BOOL, DTYPE_NAMES, Buffer, Ref, StoredTensor, byte_size, check_size, start_digest
 from lossd_service.store import tensor_file
-from lossd_service.store.directory import Directory, Reservation, StoreFull, disk_full
+from lossd_service.store.directory import Directory
+from lossd_service.store.disk import StoreFull, footprint, writing
+from lossd_service.store.ledger import Reservation
 
 Declared = Mapping[str, tuple[np.dtype, tuple[int, ...]]]
 
@@ -24,18 +28,20 @@ _SYNC_EVERY = 256 << 20  # bounds the silence before the reply, which a caller m
 class _Incoming:
     """One tensor. With no path it is only hashed."""
 
-    def __init__(self, name: str, dtype: np.dtype, shape: tuple[int, ...], path: Path | None) -> None:
-        self.name, self.dtype, self.shape, self.path = name, dtype, shape, path
+    def __init__(self, name: str, dtype: np.dtype, shape: tuple[int, ...]) -> None:
+        self.name, self.dtype, self.shape = name, dtype, shape
+        self.path: Path | None = None
         self.size = byte_size(dtype, shape)
         self.received = 0
         self._digest = start_digest(dtype, shape)
-        self._append(tensor_file.header(dtype, shape), sync=not self.size)
 
     @property
     def ref(self) -> Ref:
         return Ref(f"sha256:{self._digest.hexdigest()}")
 
     def write(self, data: memoryview) -> None:
+        if not self.received:
+            self._append(tensor_file.header(self.dtype, self.shape), sync=False)
         if self.dtype == BOOL:
             data = np.minimum(np.frombuffer(data, np.uint8), 1).data
         self._digest.update(data)
@@ -56,27 +62,30 @@ class _Upload:
 
     def __init__(self, directory: Directory, declared: Declared) -> None:
         self._directory = directory
-        self._declared = declared
+        self._tensors = [_Incoming(name, dtype, shape) for name, (dtype, shape) in declared.items()]
+        self._unfinished = deque(tensor for tensor in self._tensors if tensor.size)
         self._reservation: Reservation | None = None
         self._refusal: StoreFull | None = None
-        self._tensors: list[_Incoming] = []
-        self._unfinished: deque[_Incoming] = deque()
+        self._received = 0
 
     def begin(self) -> None:
-        sizes = [tensor_file.size(*declared) for declared in self._declared.values()]
-        try:
-            self._reservation = self._directory.reserve(sum(sizes))
-        except StoreFull as refusal:
-            # What is stored already needs no room, and only its hash can tell.
-            if not set(sizes) <= {status.st_size for _, status in self._directory.files()}:
-                raise
-            self._refusal = refusal
-        for number, (name, (dtype, shape)) in enumerate(self._declared.items()):
-            path = self._reservation.path / str(number) if self._reservation else None
-            self._tensors.append(_Incoming(name, dtype, shape, path))
-        self._unfinished.extend(tensor for tensor in self._tensors if tensor.size)
+        self._file_sizes = [tensor_file.size(tensor.dtype, tensor.shape) for tensor in self._tensors]
+        overheads = (
+            footprint(size) - t.size for size, t in zip(self._file_sizes, self._tensors, strict=True)
+        )
+        self._overheads = list(itertools.accumulate(overheads))
+        self._ends = list(itertools.accumulate(tensor.size for tensor in self._tensors))
+        with self._hashing_if_refused():
+            self._reservation = self._directory.ledger.reserve(self._ends[-1] + self._overheads[-1])
+            for number, tensor in enumerate(self._tensors):
+                tensor.path = self._reservation.path / str(number)
 
-    def write(self, chunks: Iterable[Buffer]) -> None:
+    def write(self, chunks: list[Buffer]) -> None:
+        self._received = min(self._received + sum(map(len, chunks)), self._ends[-1])
+        if self._reservation:
+            last_begun = min(bisect.bisect(self._ends, self._received), len(self._ends) - 1)
+            with self._hashing_if_refused():
+                self._directory.ledger.extend(self._reservation, self._received + self._overheads[last_begun])
         for chunk in chunks:
             data = memoryview(chunk)
             while data:
@@ -96,11 +105,17 @@ class _Upload:
             check_size(tensor.dtype, tensor.shape, tensor.received, tensor.name)
         stored = {}
         for tensor in self._tensors:
-            path = self._directory.commit(tensor_file.name_of(tensor.ref), tensor.path, temporary)
+            if not tensor.size:
+                tensor.write(memoryview(b""))
+            name = tensor_file.name_of(tensor.ref)
+            if self._reservation and tensor.path:
+                path = self._directory.add(name, temporary, tensor.path, self._reservation)
+            else:
+                path = self._directory.renew(name, temporary)
             if path is None:
                 assert self._refusal
                 raise self._refusal
-            is_temporary = path.parent == self._directory.temporary
+            is_temporary = path.parent == self._directory.ledger.temporary
             stored[tensor.name] = StoredTensor(
                 tensor.ref, DTYPE_NAMES[tensor.dtype], tensor.shape, is_temporary
             )
@@ -109,6 +124,18 @@ class _Upload:
     def close(self) -> None:
         if self._reservation:
             self._reservation.release()
+
+    @contextmanager
+    def _hashing_if_refused(self) -> Iterator[None]:
+        """What is stored already needs no room, and only its hash can tell."""
+        try:
+            yield
+        except StoreFull as refusal:
+            if not set(self._file_sizes) <= set(self._directory.sizes().values()):
+                raise
+            self._reservation, self._refusal = None, refusal
+            for tensor in self._tensors:
+                tensor.path = None
 
 
 async def receive(
@@ -123,27 +150,20 @@ async def receive(
     thread = ThreadPoolExecutor(1, "upload")
     step = loop.run_in_executor(thread, upload.begin)
     try:
-        await step
-        gathered: list[Buffer] = []
-        size = 0
-        async for chunk in chunks:
-            gathered.append(chunk)
-            size += len(chunk) + 256  # tiny chunks cost memory too
-            if size >= _STEP_SIZE:
-                await step  # one step is written while the next arrives
-                step = loop.run_in_executor(thread, upload.write, gathered)
-                gathered, size = [], 0
-        await step
-        await loop.run_in_executor(thread, upload.write, gathered)
-        return await loop.run_in_executor(thread, upload.commit, temporary)
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise disk_full() from error
-        if error.errno in (errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EEXIST):
-            raise StoreFull(
-                f"the data directory cannot be written ({error.strerror}): see --data-dir"
-            ) from error
-        raise
+        with writing():
+            await step
+            gathered: list[Buffer] = []
+            size = 0
+            async for chunk in chunks:
+                gathered.append(chunk)
+                size += len(chunk) + 256  # tiny chunks cost memory too
+                if size >= _STEP_SIZE:
+                    await step  # one step is written while the next arrives
+                    step = loop.run_in_executor(thread, upload.write, gathered)
+                    gathered, size = [], 0
+            await step
+            await loop.run_in_executor(thread, upload.write, gathered)
+            return await loop.run_in_executor(thread, upload.commit, temporary)
     finally:
         step.cancel()
         closed = loop.run_in_executor(thread, upload.close)

@@ -175,12 +175,16 @@ class Session:
 
     def delete(self, ref: str) -> None:
         deadline, checked = self.deadline(), checked_ref(ref)
+        self.request_delete(lambda connection: connection.delete(checked, deadline), deadline)
+
+    def request_delete(self, action: Callable[[Connection], object], deadline: float) -> None:
+        """What is gone after a try whose reply was lost was deleted by that try."""
         reply_was_lost = False
 
         def delete(connection: Connection) -> None:
             nonlocal reply_was_lost
             try:
-                connection.delete(checked, deadline)
+                action(connection)
             except Disconnected:
                 reply_was_lost = True
                 raise

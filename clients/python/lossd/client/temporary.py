@@ -1,9 +1,9 @@
 """Arrays that are sent once for many calls, as temporary tensors, which the server may drop."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from lossd.tensors import Ref, ref_of
 
 if TYPE_CHECKING:
     from lossd.client.blocking import Client
+
+T = TypeVar("T")
 
 _ROUNDS = 4
 _WORTH_ASKING = 1 << 20  # from this size, ask whether a tensor is stored before sending it
@@ -29,9 +31,12 @@ class TemporaryTensors:
     def call(self, loss: str, gradient: bool, fields: Mapping[str, Any]) -> Result:
         """Makes a call in which the refs stand for their arrays."""
         send = self._client.gradient if gradient else self._client.loss
+        return self.use(lambda refs: send(loss, **{**fields, **refs}))
+
+    def use(self, send: Callable[[dict[str, Ref]], T]) -> T:
         for _ in range(_ROUNDS):
             try:
-                return send(loss, **{**fields, **self.refs})
+                return send(self.refs)
             except (NotFound, DataLoss) as error:
                 if error.field not in self.refs:
                     raise
