@@ -16,18 +16,18 @@ from lossd.errors import LossdError
 from lossd.safetensors import decode as decode_safetensors
 from lossd.tensors import DTYPES
 from lossd.v1 import lossd_pb2 as pb
-from lossd_service.api.rest import json_calls
-from lossd_service.api.rest.json_replies import encode_error
+from lossd_service.api.codecs import json_requests
+from lossd_service.api.codecs.json_replies import encode_error
 
 
 def check_json(data):
     """What is accepted is what Python's parser and NumPy make of it."""
-    tensors, options = json_calls.decode_fields(data)
+    tensors, options = json_requests.decode_fields(data)
     compare_json(json.loads(data), tensors, options)
 
 
 def check_json_batch(data):
-    for call, written in zip(json_calls.decode_batch(data), json.loads(data)["calls"], strict=True):
+    for call, written in zip(json_requests.decode_batch(data), json.loads(data)["calls"], strict=True):
         if isinstance(call, LossdError):
             encode_error(call)
         else:
@@ -114,7 +114,7 @@ if __name__ == "__main__":
 
     import atheris
 
-    decoders = [json_calls, *(module for name, module in sys.modules.items() if name.startswith("lossd."))]
+    decoders = [json_requests, *(module for name, module in sys.modules.items() if name.startswith("lossd."))]
     for module in decoders:
         for function in vars(module).values():
             if getattr(function, "__module__", None) == module.__name__ and hasattr(function, "__code__"):

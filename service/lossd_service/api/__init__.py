@@ -1,1 +1,5 @@
-"""The interfaces. Each one decodes a request, passes it through the `Gateway` and encodes the reply."""
+"""The interfaces. `http` and `grpc` move the bytes, `codecs` read and write them, and the rest is shared.
+
+A request gets a `Ticket`, which holds it to the guards of the `Gateway`. Its `Handler` answers it: for calls
+that is a `Codec`, which decodes them, takes them through the engine and encodes their outcomes.
+"""

@@ -4,10 +4,10 @@ import hashlib
 import hmac
 import ipaddress
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 from urllib.parse import urlsplit
 
 from lossd.errors import PermissionDenied, Unauthenticated
+from lossd_service.api.caching import cached_if_short
 
 Headers = Mapping[bytes, bytes]  # HTTP headers or gRPC metadata, with names in lower case
 
@@ -19,7 +19,7 @@ def is_loopback(host: str) -> bool:
         return host.rstrip(".").rpartition(".")[2] == "localhost"
 
 
-@lru_cache(maxsize=64)
+@cached_if_short
 def _names_loopback(host_header: bytes) -> bool:
     try:
         return is_loopback(urlsplit("//" + host_header.decode()).hostname or "")

@@ -1,35 +1,35 @@
-"""One request's way through the guards and the engine.
+"""One request under the guards: its memory, its deadline, and how it ended.
 
-It runs on callbacks: a task for each request would cost as much as computing a small loss.
+It runs on callbacks: a task for each request would cost a good part of what a small loss does.
 """
-
-from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+import math
+import re
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
-from lossd.errors import DeadlineExceeded, Internal, LossdError, Unavailable
-from lossd.messages import WireCall
+from lossd.errors import DeadlineExceeded, Internal, InvalidArgument, LossdError, Unavailable
 from lossd.result import Outcome
 from lossd.tensors import Buffer
 from lossd_service.api.access import Headers
-from lossd_service.api.form import Form
+from lossd_service.api.gateway import Gateway
+from lossd_service.engine import Job
 
-if TYPE_CHECKING:
-    from lossd_service.api.gateway import Gateway
-    from lossd_service.engine import Job
-
+T = TypeVar("T")
 Reply = list[Buffer] | LossdError
 
+# The work that is admitted and measured besides calls. Descriptions and probes are answered even in a drain.
+OPERATIONS = ("put", "tensors", "runs", "add_rows", "report", "read_rows")
+
 _REQUEST_OVERHEAD = 16 << 10  # the objects and buffers that any request has
-_CALL_OVERHEAD = 2 << 10
-_HEAVY = 1 << 20  # a larger body is decoded on a thread
-_HEAVY_REPLY = 3 << 20  # and a reply that needs more memory is encoded there
-_CALLS_PER_TURN = 256  # of a long batch, before other requests get a turn
+_LONGEST_WAIT = 1e7  # seconds; a timer overflows on much more
+_is_valid_id = re.compile(rb"[\w.:/+=@-]{1,128}").fullmatch
 
 log = logging.getLogger("lossd")
 
@@ -49,202 +49,172 @@ def shutting_down() -> Unavailable:
 
 
 class Ticket:
-    """Call `admit` before reading the body, `serve` with it, and `close` once the reply has left."""
-
-    _form: Form
+    """A transport opens it with the request's head, and closes it once the reply has left."""
 
     def __init__(
-        self, gateway: Gateway, transport: str, operation: str, headers: Headers, loss: str | None, id: bytes
+        self, gateway: Gateway, transport: str, operation: str, headers: Headers, loss: str | None = None
     ) -> None:
+        """`loss` is None unless the request is for calls."""
         self.gateway = gateway
         self.transport = transport
         self.operation = operation
         self.headers = headers
         self.loss = loss
-        self.id = id
+        id = headers.get(b"x-request-id")
+        self.id = id if id and _is_valid_id(id) else b"%x" % next(gateway.request_ids)
         self.started = monotonic()
+        self.is_timed = True  # by --timeout; an upload may take as long as it keeps moving
         self.held = 0
+        self.is_over = False  # it has failed or closed, so no further step is taken
         self.closed = False
         self.error: LossdError | None = None  # why the request as a whole failed or was stopped
         self.losses: list[str] = []  # each call's loss as the caller named it
-        self.outcomes: list[Any] = []  # each call stands here until its outcome takes its place
-        self._jobs: list[Job] = []
-        self._busy = 0  # jobs and steps under way, whose memory is not free yet
-        self._is_computed = False
-        self._reply_size = 0
-        self._done: Callable[[Reply], None] | None = None
-        self._timer: asyncio.TimerHandle | None = None
+        self.outcomes: list[Outcome] = []
+        self.jobs: list[Job] = []  # those in the engine
+        self.on_reply: Callable[[Reply], None] | None = None  # the transport's, until it is called
+        self.steps = 0  # under way elsewhere, and still using the request's memory
+        self._has_result = False
+        self._task: asyncio.Task[Any] | None = None
+        self._timers: tuple[asyncio.TimerHandle, ...] = ()
 
     def admit(self, memory: int = 0) -> None:
         """Takes on the work, which is expected to need this much memory, or refuses it."""
         gateway = self.gateway
         if not gateway.ready and gateway.draining.is_set():
             raise shutting_down()
+        if b"lossd-timeout" in self.headers:
+            self.limit_time(_seconds(self.headers[b"lossd-timeout"]))
         if memory * 2 > gateway.budget.limit:  # a mere guess must not make it too large ever to be served
             memory = gateway.budget.limit // 2
         self.hold(memory)
         gateway.track(self)
 
     def hold(self, memory: int) -> None:
+        """Sets what the request holds of the budget, or refuses it."""
         self.held = self.gateway.budget.resize(self.held, memory + _REQUEST_OVERHEAD)
 
+    def hold_more(self, memory: int) -> None:
+        self.held = self.gateway.budget.resize(self.held, self.held + memory)
+
     def limit_time(self, seconds: float) -> None:
-        """Sets the caller's own deadline."""
-        if seconds < self.gateway.limits.timeout and self._timer is None:
-            error = DeadlineExceeded(f"the call took longer than the caller's timeout of {seconds:g} s")
-            left = self.started + seconds - monotonic()
-            self._timer = self.gateway.loop.call_later(max(left, 0), self.stop, error)
+        """Sets a deadline of the caller's own."""
+        error = DeadlineExceeded(f"the call took longer than the caller's timeout of {seconds:g} s")
+        left = min(max(self.started + seconds - monotonic(), 0), _LONGEST_WAIT)
+        self._timers += (self.gateway.loop.call_later(left, self.stop, error),)
+
+    def end_deadline(self) -> None:
+        """The result is ready, and only has to be delivered."""
+        self._has_result, self.error = True, None
 
     def stop(self, error: LossdError) -> None:
-        """Ends each unfinished call with this error, at its next block."""
-        if self.error is None and not self._is_computed:
+        """Ends the work that is unfinished. A call ends at its next block, with this error as its outcome."""
+        if self.error is None and not self._has_result:
             self.error = error
-            for job in self._jobs:
+            for job in self.jobs:
                 job.cancel(error)
+            if self._task is not None:
+                self._task.cancel()
+            elif not self.jobs:
+                self.fail(error)
 
-    def serve(self, form: Form, body: Buffer, done: Callable[[Reply], None]) -> None:
-        """Decodes, computes and encodes. `done` is called once, maybe at once, unless `close` comes first."""
-        self._form, self._done = form, done
-        size = len(body)
-        try:
-            self.gateway.limits.check_request(size, form.is_json)
-            if size <= _HEAVY or form.only_views:
-                self._start(size, form.decode(body))
-            else:
-                self.hold(max(size * form.request_cost, self.held - _REQUEST_OVERHEAD))
-                self._on_thread(partial(form.decode, body), partial(self._start, size))
-        except Exception as fault:
-            self._fail(fault)
+    def reply(self, pieces: list[Buffer]) -> None:
+        self.gateway.limits.check_reply(sum(map(len, pieces)))
+        on_reply, self.on_reply = self.on_reply, None
+        if on_reply is not None:
+            on_reply(pieces)
+
+    def fail(self, fault: BaseException) -> LossdError:
+        """Ends the request, and returns what the caller is told."""
+        error = self.explain(fault)
+        on_reply, self.on_reply, self.is_over = self.on_reply, None, True
+        self.stop(error)
+        self.error = self.error or error
+        if on_reply is not None:
+            on_reply(error)
+        return error
+
+    def explain(self, fault: BaseException) -> LossdError:
+        """A fault of ours is logged, and its details stay there."""
+        if isinstance(fault, LossdError):
+            # A traceback's frames would keep the request's tensors alive until the next garbage collection.
+            fault.__traceback__ = fault.__context__ = fault.__cause__ = None
+            return fault
+        log.error("internal error", exc_info=fault, extra={"request_id": self.id.decode()})
+        return Internal(f"internal error; the server's log has it under request {self.id.decode()}")
 
     def close(self, error: LossdError | None = None) -> None:
-        """Ends the request, with an error if it failed or its caller left. Only the first call counts."""
-        if self.closed:
-            return
-        self.closed, self._done = True, None
+        """Takes an error if the reply could not be delivered."""
+        self.closed, self.is_over, self.on_reply = True, True, None
         if error is not None:
-            self.stop(error)
-            self.error = _forget_frames(error)
-        if self._timer is not None:
-            self._timer.cancel()
+            self.fail(error)
+        for timer in self._timers:
+            timer.cancel()
         for watcher in self.gateway.watchers:
             try:
                 watcher(self)
             except Exception as fault:
                 self.explain(fault)
-        if not self._busy:
+        if not self.steps:
             self._release()
 
-    def explain(self, error: Exception) -> LossdError:
-        """What the caller is told. A fault of ours is logged, and its details stay there."""
-        if isinstance(error, LossdError):
-            return _forget_frames(error)
-        log.error("internal error", exc_info=error, extra={"request_id": self.id.decode()})
-        return Internal(f"internal error; the server's log has it under request {self.id.decode()}")
-
-    def _start(self, size: int, calls: Sequence[WireCall | LossdError]) -> None:
-        form = self._form
-        if form.timeout:
-            self.limit_time(form.timeout)
-        self.outcomes += calls
-        for call in calls:
-            self.losses.append(call.loss if type(call) is WireCall else "")
-        self._submit(0, size * form.request_cost + len(calls) * _CALL_OVERHEAD)
-
-    def _submit(self, index: int, memory: int) -> None:
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """Lets `stop` cancel the running task, in which its error is then raised."""
         if self.error is not None:
             raise self.error
-        gateway, outcomes, engine = self.gateway, self.outcomes, self.gateway.engine
-        jobs, extra_cost = [], self._form.reply_cost - 1
-        for call in outcomes[index : index + _CALLS_PER_TURN]:
-            if type(call) is WireCall:
-                try:
-                    job = engine.prepare(call.loss, call.gradient, call.tensors, call.options)
-                    if job.size > gateway.budget.limit:
-                        raise gateway.budget.too_large(job.size)
-                except Exception as fault:
-                    outcomes[index] = self.explain(fault)
-                else:
-                    if job.reply_size > _HEAVY:
-                        job.empty = self._form.empty
-                    jobs.append((index, job))
-                    memory += job.size + job.reply_size * extra_cost
-                    self._reply_size += job.reply_size
-            index += 1
-        gateway.limits.check_reply(self._reply_size)
-        self.hold(memory)
-        for place, job in jobs:
-            engine.submit(job, partial(self._finish_job, place))
-            self._jobs.append(job)
-            self._busy += 1
-        if index < len(outcomes):
-            self._busy += 1
-            gateway.loop.call_soon(self._resume, partial(self._submit, index, memory))
-        elif not self._busy:
-            self._encode()
-
-    def _finish_job(self, index: int, outcome: Outcome) -> None:
-        self.outcomes[index] = outcome
-        self._busy -= 1
-        if not self._busy:
-            if self._done is not None:
-                self._encode()
-            elif self.closed:
-                self._release()
-
-    def _encode(self) -> None:
-        self._is_computed = True
-        self._jobs.clear()
-        self.error = None  # if one stopped any calls, it is now among their outcomes
-        form, outcomes = self._form, self.outcomes
+        task = self._task = asyncio.current_task()
         try:
-            weight = self._reply_size * form.reply_cost + len(outcomes) * _CALL_OVERHEAD
-            if weight <= _HEAVY_REPLY or form.only_views:
-                self._reply(form.encode(outcomes))
-            else:
-                self._on_thread(partial(form.encode, outcomes), self._reply)
-        except Exception as fault:
-            self._fail(fault)
+            yield
+        except asyncio.CancelledError:
+            if self.error is None or task is None or task.uncancel():
+                raise
+            raise self.error from None
+        finally:
+            self._task = None
 
-    def _reply(self, pieces: list[Buffer]) -> None:
-        self.gateway.limits.check_reply(sum(map(len, pieces)))
-        done, self._done = self._done, None
-        if done is not None:
-            done(pieces)
+    def in_thread(self, work: Callable[[], T], executor: Executor | None = None) -> asyncio.Future[T]:
+        """Holds the request's memory until `work` returns, even if nobody waits for it any longer."""
 
-    def _fail(self, fault: Exception) -> None:
-        error, done, self._done = self.explain(fault), self._done, None
-        self.stop(error)
-        if done is not None:
-            done(error)
+        def unless_stopped() -> T:
+            if self.error is not None:
+                raise self.error
+            return work()
 
-    def _on_thread(self, work: Callable[[], Any], then: Callable[[Any], None]) -> None:
-        self._busy += 1
-        future = self.gateway.loop.run_in_executor(self.gateway.codec_thread, work)
-        future.add_done_callback(partial(self._back_from_thread, then))
+        self.steps += 1
+        future = self.gateway.loop.run_in_executor(executor, unless_stopped)
+        future.add_done_callback(self.end_step)
+        return asyncio.shield(future)
 
-    def _back_from_thread(self, then: Callable[[Any], None], future: asyncio.Future[Any]) -> None:
-        fault = future.exception()
-        self._resume(
-            partial(self._fail, fault) if isinstance(fault, Exception) else partial(then, future.result())
-        )
+    def then(self, future: asyncio.Future[T], step: Callable[[T], None]) -> None:
+        """Takes the next step with the future's result, unless the request has ended by then."""
+        self.steps += 1
+        future.add_done_callback(partial(self._resume, step))
 
-    def _resume(self, step: Callable[[], None]) -> None:
-        self._busy -= 1
-        if self._done is not None:
-            try:
-                step()
-            except Exception as fault:
-                self._fail(fault)
-        elif self.closed and not self._busy:
+    def end_step(self, _: object = None) -> None:
+        self.steps -= 1
+        if self.closed and not self.steps:
             self._release()
+
+    def _resume(self, step: Callable[[T], None], future: asyncio.Future[T]) -> None:
+        try:
+            result = future.result()
+            if not self.is_over:
+                step(result)
+        except Exception as fault:
+            self.fail(fault)
+        finally:
+            self.end_step()
 
     def _release(self) -> None:
         self.held = self.gateway.budget.resize(self.held, 0)
         self.gateway.admitted.pop(self, None)
-        self.outcomes, self._jobs = [], []
+        self.outcomes, self.jobs = [], []
 
 
-def _forget_frames(error: LossdError) -> LossdError:
-    """A traceback's frames would keep the request's tensors alive until the next garbage collection."""
-    error.__traceback__ = error.__context__ = error.__cause__ = None
-    return error
+def _seconds(text: bytes) -> float:
+    try:
+        if 0 < (seconds := float(text)) < math.inf:
+            return seconds
+    except ValueError:
+        pass
+    raise InvalidArgument("the header Lossd-Timeout must be a number of seconds above 0")

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp
 
 from lossd.cli.serve_flags import Flags, parse_flags
 from lossd_service.api.grpc import Guard, create_handlers
-from lossd_service.api.rest import RestApp
+from lossd_service.api.http import RestApp
 from lossd_service.ray import metrics, relay
 from lossd_service.server import devices, logs, traces
 from lossd_service.server.metrics import Metrics

@@ -13,10 +13,9 @@ import grpc
 from grpc_health.v1 import health_pb2
 from grpc_reflection.v1alpha import reflection_pb2
 
-from lossd.v1 import lossd_pb2
-from lossd_service.api.oip import protos
+from lossd_service.api.grpc import PROTO_FILES
 
-_FILES = (lossd_pb2.DESCRIPTOR, protos.FILE, health_pb2.DESCRIPTOR, reflection_pb2.DESCRIPTOR)
+_FILES = (*PROTO_FILES, health_pb2.DESCRIPTOR, reflection_pb2.DESCRIPTOR)
 _SERVICES = [service for file in _FILES for service in file.services_by_name.values()]
 _KINDS: dict[tuple[bool, bool], Callable[[Any], grpc.RpcMethodHandler]] = {
     (False, False): grpc.unary_unary_rpc_method_handler,

@@ -113,7 +113,7 @@ class RequestLog:
         self._logged = 0
 
     def __call__(self, ticket: Ticket) -> None:
-        if self._every_request or (ticket.error is not None and self._has_room()):
+        if (self._every_request and ticket.operation != "health") or (ticket.error and self._has_room()):
             took = round((time.monotonic() - ticket.started) * 1000, 3)
             log.info("request", extra={**summarize(ticket), "duration_ms": took})
 

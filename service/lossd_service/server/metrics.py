@@ -18,7 +18,7 @@ from prometheus_client.utils import floatToGoString
 
 from lossd.errors import LossdError
 from lossd_service.api.gateway import Gateway
-from lossd_service.api.ticket import Ticket
+from lossd_service.api.ticket import OPERATIONS, Ticket
 from lossd_service.engine import catalogue
 from lossd_service.server.logs import UNKNOWN
 
@@ -94,6 +94,15 @@ class Metrics:
             loss=(*losses, "batch"),
             transport=_TRANSPORTS,
         )
+        self._operations = _Family(
+            workers,
+            "lossd_operation_duration_seconds",
+            "The same for requests about stored tensors and runs, by how they ended.",
+            _SECONDS,
+            operation=OPERATIONS,
+            transport=_TRANSPORTS,
+            code=_CODES,
+        )
         self._blocks = _Family(
             workers,
             "lossd_block_duration_seconds",
@@ -121,20 +130,22 @@ class Metrics:
             family.write_as(worker)
 
     def request(self, ticket: Ticket) -> None:
-        if ticket.loss is None:
-            return
         transport, known, error = ticket.transport, ticket.gateway.losses, ticket.error
-        if error is not None and not ticket.losses:
-            loss = ticket.loss if ticket.loss in known else UNKNOWN
-            self._calls.count((loss, transport, error.code))
-        for name, outcome in zip(ticket.losses, ticket.outcomes):  # noqa: B905  (`strict` is slow)
-            failure = error or outcome
-            loss = name if name in known else UNKNOWN
-            self._calls.count((loss, transport, failure.code if isinstance(failure, LossdError) else "OK"))
-        if ticket.held:
-            if ticket.operation in _BATCHES or not (ticket.losses or error):
-                loss = "batch"
-            self._requests.observe((loss, transport), time.monotonic() - ticket.started)
+        if error is not None:
+            for name in ticket.losses or ([] if ticket.loss is None else [ticket.loss]):
+                self._calls.count((loss := name if name in known else UNKNOWN, transport, error.code))
+        else:
+            loss = "batch"
+            for name, outcome in zip(ticket.losses, ticket.outcomes):  # noqa: B905  (`strict` is slow)
+                code = outcome.code if isinstance(outcome, LossdError) else "OK"
+                self._calls.count((loss := name if name in known else UNKNOWN, transport, code))
+        if ticket.loss is not None:
+            if ticket.held:
+                loss = "batch" if ticket.operation in _BATCHES else loss
+                self._requests.observe((loss, transport), time.monotonic() - ticket.started)
+        elif ticket.operation in OPERATIONS:
+            labels = ticket.operation, transport, error.code if error else "OK"
+            self._operations.observe(labels, time.monotonic() - ticket.started)
 
     def block(self, path: str, device: str, calls: int, elements: int, waited: float, took: float) -> None:
         self._blocks.observe((path, device.partition(":")[0]), took)

@@ -36,7 +36,7 @@ class Traces:
 
     def __call__(self, ticket: Ticket) -> None:
         """The span is made once the request is over, so no context has to follow it through the engine."""
-        if ticket.operation in ("health", "other"):
+        if ticket.operation in ("health", "page", "other"):
             return
         headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in ticket.headers.items()}
         summary, now = summarize(ticket), time.time_ns()

@@ -21,14 +21,13 @@ from lossd_service.api import grpc as grpc_api
 from lossd_service.api.access import Access
 from lossd_service.api.budget import Budget
 from lossd_service.api.gateway import Gateway
-from lossd_service.api.rest import RestApp
+from lossd_service.api.http import HttpListener, RestApp
 from lossd_service.api.ticket import Ticket, shutting_down
 from lossd_service.engine import Engine, Observer
 from lossd_service.server import heap, logs, traces
-from lossd_service.server.http import HttpServer
 from lossd_service.server.logs import RequestLog, log
 from lossd_service.server.metrics import Metrics
-from lossd_service.server.ports import Ports
+from lossd_service.server.ports import Ports, bind
 from lossd_service.server.settings import Settings, StartError
 from lossd_service.server.upkeep import keep_up
 from lossd_service.store import Store
@@ -119,8 +118,8 @@ class Worker:
         )
         devices = [device.replace("auto", "cuda") for device in plan.devices]
         about = {"devices": devices, "workers": len(plan.devices), "grpc_port": plan.ports.grpc}
-        rest = HttpServer(gateway, RestApp(gateway, about, partial(plan.metrics.render, gateway)))
-        await rest.start(settings.address, plan.ports.http, settings.tls)
+        rest = HttpListener(gateway, RestApp(gateway, about, partial(plan.metrics.render, gateway)))
+        await rest.start(bind(settings.address, plan.ports.http), settings.tls)
         rpc = await self._start_grpc(gateway)
         upkeep = asyncio.create_task(keep_up(gateway, plan.metrics, self._index))
         gateway.loop.add_signal_handler(signal.SIGTERM, self._stop.set)
@@ -150,7 +149,7 @@ class Worker:
         await server.start()
         return server
 
-    async def _drain(self, gateway: Gateway, rest: HttpServer, rpc: grpc.aio.Server) -> None:
+    async def _drain(self, gateway: Gateway, rest: HttpListener, rpc: grpc.aio.Server) -> None:
         log.info("draining", extra={"worker": self._index, "requests": len(gateway.admitted)})
         gateway.ready = False
         await asyncio.sleep(self._drain_delay)

@@ -5,7 +5,9 @@ grpcio would read a whole message, of whatever size, before any check had run.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 import grpc
@@ -15,31 +17,36 @@ from lossd import messages
 from lossd.errors import DeadlineExceeded, InvalidArgument, LossdError, Unavailable
 from lossd.messages import wire
 from lossd_service.api.access import Headers
-from lossd_service.api.form import Form
+from lossd_service.api.codecs.protobuf import MESSAGE_COST
+from lossd_service.api.codecs.protobuf_replies import as_message
 from lossd_service.api.gateway import Gateway
-from lossd_service.api.grpc import replies
-from lossd_service.api.grpc.gathering import Gathering
+from lossd_service.api.grpc.coalescer import Coalescer
 from lossd_service.api.grpc.sizes import Guesses, declared_size
-from lossd_service.api.grpc.transfers import MESSAGE_COST, Transfers
-from lossd_service.api.ticket import Cancelled, Ticket
+from lossd_service.api.grpc.transfers import Transfers
+from lossd_service.api.handler import Handler, reply_of
+from lossd_service.api.ticket import OPERATIONS, Cancelled, Ticket
 
 M = TypeVar("M", bound=Message)
 Context = grpc.aio.ServicerContext
 Methods = dict[str, grpc.RpcMethodHandler]
-Method = Callable[[Ticket, Context], Awaitable[bytes | None]]
+RawMethod = Callable[[Ticket, Context], Awaitable[bytes | None]]
 
 _SMALL_REPLY = 64 << 10  # it fits the first flow-control window, so it leaves at once
 _MAX_DETAILS = 1000  # characters: a longer status can exceed a client's limit on metadata
 
 
 class Guard:
+    """Makes the handlers of methods. Each takes the name of its operation, and `loss` as a ticket does."""
+
     def __init__(self, gateway: Gateway, heap_in_use: Callable[[], int]) -> None:
         self.gateway = gateway
         self.transfers = Transfers(gateway, heap_in_use)
-        self._gathering = Gathering(gateway.loop)
+        self._coalescer = Coalescer(gateway.loop)
 
-    def calls(self, new_form: Callable[[], Form], operation: str) -> grpc.RpcMethodHandler:
-        """A handler that admits, reads and answers one message of calls."""
+    def handled(
+        self, new_handler: Callable[[], Handler], operation: str, loss: str | None = None
+    ) -> grpc.RpcMethodHandler:
+        """A message of any size, which is admitted before it is read, and its reply."""
         guesses = Guesses()
 
         async def serve(ticket: Ticket, context: Context) -> bytes:
@@ -49,58 +56,82 @@ class Guard:
             try:
                 ticket.admit((size or guess) * MESSAGE_COST * (1 if operation == "loss" else 2))
                 is_admitted = True
-                message = await self._read_one(context, size or guess, is_new_work=True)
+                message = _required(await self.transfers.read(context, size or guess, is_new_work=True))
             except Unavailable:  # if it was admitted, it was cut off for being large
                 guesses.note(context, guess or (guesses.latest if is_admitted else 0))
                 raise
             if not size:
                 guesses.note(context, len(message))
-            return replies.joined(await self._gathering.answer(ticket, new_form(), message))
+            return as_message(await reply_of(partial(self._coalescer.serve, new_handler(), ticket, message)))
 
-        return grpc.stream_unary_rpc_method_handler(self._guarded(serve, operation, loss=""))
+        return self.raw_unary(serve, operation, loss)
 
-    def unary(self, method: Method, operation: str) -> grpc.RpcMethodHandler:
-        """A handler for another method with one reply."""
-        return grpc.stream_unary_rpc_method_handler(self._guarded(method, operation, None))
+    def unary(
+        self, answer: Callable[[Ticket, M], Awaitable[Message]], kind: type[M], operation: str
+    ) -> grpc.RpcMethodHandler:
+        """A small request of this `kind`, and its reply. `answer` is cancelled if its ticket stops."""
 
-    def streaming(self, method: Method, operation: str, loss: str | None = None) -> grpc.RpcMethodHandler:
-        """A handler for a method that writes its own replies. `loss` is as for a ticket."""
-        return grpc.stream_stream_rpc_method_handler(self._guarded(method, operation, loss))
+        async def serve(ticket: Ticket, context: Context) -> bytes:
+            with ticket.interruptible():
+                reply = await answer(ticket, await self.read_request(ticket, context, kind))
+            ticket.end_deadline()
+            return reply.SerializeToString()
 
-    async def read_request(self, context: Context, kind: type[M]) -> M:
-        return wire.parse(kind, await self._read_one(context, 0, is_new_work=False))
+        return self.raw_unary(serve, operation)
 
-    async def _read_one(self, context: Context, size: int, is_new_work: bool) -> bytes:
-        message = await self.transfers.read(context, size, True, is_new_work)
-        if message is None:
-            raise InvalidArgument("the request has no message")
-        return message
+    def streaming(
+        self, answer: Callable[[Ticket, M], AsyncGenerator[Message, None]], kind: type[M], operation: str
+    ) -> grpc.RpcMethodHandler:
+        """The same with many replies. The deadline is for the first."""
 
-    def _guarded(self, method: Method, operation: str, loss: str | None) -> Callable[[Any, Context], Any]:
-        gateway = self.gateway
+        async def serve(ticket: Ticket, context: Context) -> None:
+            with ticket.interruptible():
+                async with aclosing(
+                    answer(ticket, await self.read_request(ticket, context, kind))
+                ) as replies:
+                    async for reply in replies:
+                        ticket.end_deadline()
+                        await self.transfers.write(context, reply.SerializeToString())
 
-        async def handle(_: Any, context: Context) -> bytes | None:
-            headers = _headers_of(context)
-            ticket = gateway.open("grpc", operation, headers, loss)
-            try:
-                if operation != "health":
-                    gateway.access.check(headers)
-                reply = await method(ticket, context)
-            except (asyncio.CancelledError, grpc.aio.BaseError):  # the latter: the RPC has ended under us
-                ticket.close(why_cancelled(context))
-                raise asyncio.CancelledError from None
-            except Exception as fault:
-                error = ticket.explain(fault)
-                ticket.close(error)
+        return self.raw_streaming(serve, operation)
+
+    def raw_unary(self, method: RawMethod, operation: str, loss: str | None = None) -> grpc.RpcMethodHandler:
+        """For a method that admits itself and reads its own messages."""
+        return grpc.stream_unary_rpc_method_handler(partial(self._handle, method, operation, loss))
+
+    def raw_streaming(
+        self, method: RawMethod, operation: str, loss: str | None = None
+    ) -> grpc.RpcMethodHandler:
+        """And for one that also writes its own."""
+        return grpc.stream_stream_rpc_method_handler(partial(self._handle, method, operation, loss))
+
+    async def read_request(self, ticket: Ticket, context: Context, kind: type[M]) -> M:
+        if ticket.operation in OPERATIONS:
+            ticket.admit()
+        message = _required(await self.transfers.read(context))
+        self.gateway.limits.check_request(len(message), is_json=False)
+        return wire.parse(kind, message)
+
+    async def _handle(
+        self, method: RawMethod, operation: str, loss: str | None, _: Any, context: Context
+    ) -> bytes | None:
+        ticket, reply = Ticket(self.gateway, "grpc", operation, _headers_of(context), loss), None
+        try:
+            if operation != "health":
+                self.gateway.access.check(ticket.headers)
+            reply = await method(ticket, context)
+            return reply
+        except (asyncio.CancelledError, grpc.aio.BaseError):  # the latter: the RPC has ended under us
+            ticket.fail(why_cancelled(context))
+            raise asyncio.CancelledError from None
+        except Exception as fault:
+            error = ticket.fail(fault)
+        finally:
+            if reply is None or len(reply) <= _SMALL_REPLY:
+                ticket.close()
             else:
-                if reply is None or len(reply) <= _SMALL_REPLY:
-                    ticket.close()
-                else:
-                    context.add_done_callback(lambda _: ticket.close())  # type: ignore[arg-type]
-                return reply
-            await _abort(context, error, ticket.id)
-
-        return handle
+                context.add_done_callback(lambda _: ticket.close())  # type: ignore[arg-type]
+        await _abort(context, error, ticket.id)
 
 
 def why_cancelled(context: Context) -> LossdError:
@@ -108,6 +139,12 @@ def why_cancelled(context: Context) -> LossdError:
     if left is not None and left < 0.01:  # the caller's clock rings first, and it cancels
         return DeadlineExceeded("the caller's deadline has passed")
     return Cancelled()
+
+
+def _required(message: bytes | None) -> bytes:
+    if message is None:
+        raise InvalidArgument("the request has no message")
+    return message
 
 
 def _headers_of(context: Context) -> Headers:

@@ -1,41 +1,37 @@
 """A batch in pieces, both ways. One large message would be copied three times while the loop stood still."""
 
-import asyncio
 from collections.abc import Iterator
 
-from lossd.errors import InvalidArgument, LossdError
+from lossd.errors import InvalidArgument
 from lossd.messages import wire
 from lossd.tensors import Buffer
 from lossd.v1 import lossd_pb2 as pb
-from lossd_service.api.exchange import Exchange
-from lossd_service.api.form import ProtobufBatch
-from lossd_service.api.grpc.gathering import settle
+from lossd_service.api.body import RequestBody
+from lossd_service.api.codecs.protobuf import ProtobufBatch
 from lossd_service.api.grpc.guard import Context, Guard
-from lossd_service.api.ticket import Reply, Ticket
+from lossd_service.api.handler import reply_of
+from lossd_service.api.ticket import Ticket
 
 _PIECE = 1 << 20
 
 
 async def serve_large_batch(guard: Guard, ticket: Ticket, context: Context) -> None:
-    first = await guard.read_request(context, pb.LargeBatchRequest)
-    exchange, data = Exchange(ticket, ProtobufBatch(), first.size), first.data
+    request = await guard.read_request(ticket, context, pb.LargeBatchRequest)
+    body = RequestBody(ticket, ProtobufBatch(), request.size)
     while True:
-        if exchange.received + len(data) > exchange.size:
-            raise InvalidArgument(f"the pieces hold more than the {exchange.size} bytes of `size`", "size")
-        exchange.feed(data)
-        if exchange.received == exchange.size:
+        data = request.data
+        if body.received + len(data) > body.size:
+            raise InvalidArgument(f"the pieces hold more than the {body.size} bytes of `size`", "size")
+        body.feed(data)
+        if body.received == body.size:
             break
         if (message := await guard.transfers.read(context)) is None:
-            raise InvalidArgument(
-                f"the pieces hold only {exchange.received} of {exchange.size} bytes", "size"
-            )
-        data = wire.parse(pb.LargeBatchRequest, message).data
+            raise InvalidArgument(f"the pieces hold only {body.received} of {body.size} bytes", "size")
+        request = wire.parse(pb.LargeBatchRequest, message)
+        if request.size not in (0, body.size):
+            raise InvalidArgument("only the first piece may set `size`", "size")
 
-    future: asyncio.Future[Reply] = guard.gateway.loop.create_future()
-    exchange.serve(lambda reply: settle(future, reply))
-    reply = await future
-    if isinstance(reply, LossdError):
-        raise reply
+    reply = await reply_of(body.serve)
     await guard.transfers.write(context, pb.LargeBatchResponse(size=sum(map(len, reply))).SerializeToString())
     for views in _regroup(reply):
         start = wire.prefix(pb.LargeBatchResponse.DATA_FIELD_NUMBER, sum(map(len, views)))

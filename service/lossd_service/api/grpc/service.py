@@ -6,22 +6,20 @@ from functools import lru_cache, partial
 import grpc
 
 from lossd import messages
-from lossd.errors import LossdError
-from lossd.messages import wire
-from lossd.tensors import Buffer
 from lossd.v1 import lossd_pb2 as pb
-from lossd_service.api.grpc.forms import ManyCalls, OneCall
+from lossd_service.api.codecs.protobuf import GrpcBatch, GrpcCall, encode_stream_error
 from lossd_service.api.grpc.guard import Context, Guard, Methods
 from lossd_service.api.grpc.large_batch import serve_large_batch
+from lossd_service.api.grpc.oip import inference_methods
 from lossd_service.api.grpc.standard import standard_services
 from lossd_service.api.grpc.stream import Stream
 from lossd_service.api.grpc.tensors import tensor_methods
 from lossd_service.api.limits import MAX_HEADERS_SIZE, Limits
-from lossd_service.api.oip import grpc_methods as oip
 from lossd_service.api.oip import protos as oip_protos
 from lossd_service.api.ticket import Ticket
 from lossd_service.engine import catalogue
 
+PROTO_FILES = [pb.DESCRIPTOR, oip_protos.FILE]
 _STREAMS = 256
 
 
@@ -29,9 +27,9 @@ def create_handlers(guard: Guard) -> list[grpc.GenericRpcHandler]:
     """All services, for `add_generic_rpc_handlers`."""
     services = {
         messages.SERVICE: call_methods(guard) | tensor_methods(guard),
-        oip_protos.SERVICE: oip.inference_methods(guard),
+        oip_protos.SERVICE: inference_methods(guard),
     }
-    services |= standard_services(guard, list(services), [pb.DESCRIPTOR, oip_protos.FILE])
+    services |= standard_services(guard, list(services), PROTO_FILES)
     return [grpc.method_handlers_generic_handler(name, methods) for name, methods in services.items()]
 
 
@@ -64,29 +62,22 @@ def server_options(limits: Limits) -> list[tuple[str, int]]:
 
 def call_methods(guard: Guard) -> Methods:
     async def stream(ticket: Ticket, context: Context) -> None:
-        await Stream(guard, ticket, context, ManyCalls, _refuse_each_call).run()
+        await Stream(guard, ticket, context, GrpcBatch, encode_stream_error).run()
 
-    async def list_losses(ticket: Ticket, context: Context) -> bytes:
-        return _describe_losses((await guard.read_request(context, pb.ListLossesRequest)).name)
+    async def list_losses(ticket: Ticket, request: pb.ListLossesRequest) -> pb.ListLossesResponse:
+        return _describe_losses(request.name)
 
     return {
-        "Loss": guard.calls(lambda: OneCall(gradient=False), "loss"),
-        "Gradient": guard.calls(lambda: OneCall(gradient=True), "gradient"),
-        "Batch": guard.calls(ManyCalls, "batch"),
-        "LargeBatch": guard.streaming(partial(serve_large_batch, guard), "batch", loss=""),
-        "Stream": guard.streaming(stream, "other"),
-        "ListLosses": guard.unary(list_losses, "other"),
+        "Loss": guard.handled(partial(GrpcCall, "loss"), "loss", loss=""),
+        "Gradient": guard.handled(partial(GrpcCall, "gradient"), "gradient", loss=""),
+        "Batch": guard.handled(GrpcBatch, "batch", loss=""),
+        "LargeBatch": guard.raw_streaming(partial(serve_large_batch, guard), "batch", loss=""),
+        "Stream": guard.raw_streaming(stream, "other"),
+        "ListLosses": guard.unary(list_losses, pb.ListLossesRequest, "other"),
     }
 
 
-def _refuse_each_call(message: bytes, error: LossdError) -> list[Buffer]:
-    """A stream's reply has no error of its own, and the stream's other messages must not suffer."""
-    field, what = pb.StreamRequest.CALLS_FIELD_NUMBER, "calls in a batch"
-    calls, rest = wire.split(message, (0, len(message)), field, messages.MAX_CALLS, what)
-    return messages.encode_outcomes([error] * len(calls), None, wire.parse(pb.StreamRequest, rest).id)
-
-
 @lru_cache(maxsize=128)
-def _describe_losses(name: str) -> bytes:
+def _describe_losses(name: str) -> pb.ListLossesResponse:
     names = [name] if name else catalogue.names()
-    return messages.describe_losses([catalogue.describe(name) for name in names]).SerializeToString()
+    return messages.describe_losses([catalogue.describe(name) for name in names])

@@ -1,7 +1,7 @@
 """gRPC's standard health and reflection services, behind the same guard as the rest."""
 
 import asyncio
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from typing import Any
 
 from google.protobuf.descriptor_pool import DescriptorPool
@@ -32,17 +32,16 @@ def standard_services(guard: Guard, names: Collection[str], files: list[Any]) ->
             return HealthCheckResponse.SERVICE_UNKNOWN
         return HealthCheckResponse.SERVING if gateway.ready else HealthCheckResponse.NOT_SERVING
 
-    async def check(ticket: Ticket, context: Context) -> bytes:
-        status = status_of((await guard.read_request(context, HealthCheckRequest)).service)
-        if status == HealthCheckResponse.SERVICE_UNKNOWN:
+    async def check(ticket: Ticket, request: HealthCheckRequest) -> HealthCheckResponse:
+        if (status := status_of(request.service)) == HealthCheckResponse.SERVICE_UNKNOWN:
             raise NotFound(f"unknown service; this server has {', '.join(names)}")
-        return HealthCheckResponse(status=status).SerializeToString()
+        return HealthCheckResponse(status=status)
 
-    async def watch(ticket: Ticket, context: Context) -> None:
-        service, told = (await guard.read_request(context, HealthCheckRequest)).service[:256], None
+    async def watch(ticket: Ticket, request: HealthCheckRequest) -> AsyncGenerator[HealthCheckResponse, None]:
+        told = None
         while True:
-            if (status := status_of(service)) != told:
-                await guard.transfers.write(context, HealthCheckResponse(status=status).SerializeToString())
+            if (status := status_of(request.service)) != told:
+                yield HealthCheckResponse(status=status)
                 told = status
             if gateway.draining.is_set():
                 raise shutting_down()
@@ -56,9 +55,12 @@ def standard_services(guard: Guard, names: Collection[str], files: list[Any]) ->
         async for response in reflector.ServerReflectionInfo(requests(), context):
             await guard.transfers.write(context, response.SerializeToString())
 
-    reflection_methods = {"ServerReflectionInfo": guard.streaming(reflect, "other")}
+    reflection_methods = {"ServerReflectionInfo": guard.raw_streaming(reflect, "other")}
     return {
-        HEALTH: {"Check": guard.unary(check, "health"), "Watch": guard.streaming(watch, "health")},
+        HEALTH: {
+            "Check": guard.unary(check, HealthCheckRequest, "health"),
+            "Watch": guard.streaming(watch, HealthCheckRequest, "health"),
+        },
         reflection.SERVICE_NAME: reflection_methods,
         "grpc.reflection.v1.ServerReflection": reflection_methods,  # the same messages under their final name
     }

@@ -7,8 +7,8 @@ from functools import partial
 
 from lossd.errors import LossdError
 from lossd.tensors import Buffer
-from lossd_service.api.form import Form
-from lossd_service.api.grpc import replies
+from lossd_service.api.calls import Codec
+from lossd_service.api.codecs.protobuf_replies import as_message
 from lossd_service.api.grpc.guard import Context, Guard, why_cancelled
 from lossd_service.api.ticket import Reply, Ticket, shutting_down
 
@@ -21,13 +21,13 @@ class Stream:
         guard: Guard,
         opening: Ticket,
         context: Context,
-        new_form: Callable[[], Form],
-        encode_refusal: Callable[[bytes, LossdError], list[Buffer]],
+        new_codec: Callable[[], Codec],
+        encode_error: Callable[[bytes, LossdError], list[Buffer]],
         in_order: bool = False,
     ) -> None:
-        """`encode_refusal` answers a message that failed as a whole, or raises to end the stream."""
+        """`encode_error` answers a message that failed as a whole, or raises to end the stream."""
         self._guard, self._gateway, self._opening, self._context = guard, guard.gateway, opening, context
-        self._new_form, self._encode_refusal = new_form, encode_refusal
+        self._new_codec, self._encode_error = new_codec, encode_error
         self._unanswered: set[Ticket] = set()
         self._turns: deque[Ticket] | None = deque() if in_order else None
         self._early: dict[Ticket, Reply] = {}  # ready before their turn
@@ -59,23 +59,22 @@ class Stream:
             message = await self._guard.transfers.read(self._context, due=False)
             if message is None:
                 return
-            ticket = self._gateway.open("grpc", "stream", self._opening.headers, loss="")
+            ticket = Ticket(self._gateway, "grpc", "stream", self._opening.headers, loss="")
             self._unanswered.add(ticket)
             if self._turns is not None:
                 self._turns.append(ticket)
             try:
                 ticket.admit()
             except LossdError as error:
-                self._queue(ticket, message, error)
+                self._queue(ticket, message, ticket.fail(error))
             else:
-                ticket.serve(self._new_form(), message, partial(self._queue, ticket, message))
+                self._new_codec().serve(ticket, message, partial(self._queue, ticket, message))
             del message
 
     def _queue(self, ticket: Ticket, message: bytes, reply: Reply) -> None:
         if isinstance(reply, LossdError):
-            ticket.close(reply)
             try:  # now, so that a refused message does not wait in memory behind a slow reader
-                reply = self._encode_refusal(message, reply)
+                reply = self._encode_error(message, reply)
             except Exception as fault:
                 reply = ticket.explain(fault)
         if self._turns is None:
@@ -89,7 +88,7 @@ class Stream:
     async def _write(self, ticket: Ticket, reply: Reply) -> None:
         if isinstance(reply, LossdError):
             raise reply
-        await self._guard.transfers.write(self._context, replies.joined(reply))
+        await self._guard.transfers.write(self._context, as_message(reply))
         ticket.close()
         self._unanswered.remove(ticket)
         self._room.release()

@@ -6,9 +6,9 @@ from lossd import messages
 from lossd.errors import InvalidArgument
 from lossd.messages import wire
 from lossd.v1 import lossd_pb2 as pb
+from lossd_service.api.codecs.protobuf import MESSAGE_COST
 from lossd_service.api.gateway import UPLOAD_MEMORY
 from lossd_service.api.grpc.guard import Context, Guard, Methods
-from lossd_service.api.grpc.transfers import MESSAGE_COST
 from lossd_service.api.ticket import Ticket
 
 
@@ -23,6 +23,7 @@ def tensor_methods(guard: Guard) -> Methods:
             yield wire.parse(pb.PutTensorRequest, message)
 
     async def put(ticket: Ticket, context: Context) -> bytes:
+        ticket.is_timed = False
         ticket.admit(UPLOAD_MEMORY)
         requests = read_upload(ticket, context)
         first = await anext(requests, pb.PutTensorRequest())
@@ -42,24 +43,21 @@ def tensor_methods(guard: Guard) -> Methods:
             stored = await store.put_stream(tensor.dtype, list(tensor.shape), chunks, first.temporary)
         return pb.PutTensorResponse(tensor=messages.describe_stored(stored)).SerializeToString()
 
-    async def list_all(ticket: Ticket, context: Context) -> bytes:
-        await guard.read_request(context, pb.ListTensorsRequest)
-        tensors = map(messages.describe_stored, await store.list())
-        return pb.ListTensorsResponse(tensors=tensors).SerializeToString()
+    async def list_all(ticket: Ticket, request: pb.ListTensorsRequest) -> pb.ListTensorsResponse:
+        return pb.ListTensorsResponse(tensors=map(messages.describe_stored, await store.list()))
 
-    async def get(ticket: Ticket, context: Context) -> bytes:
-        stored = await store.describe((await guard.read_request(context, pb.GetTensorRequest)).ref)
-        return pb.GetTensorResponse(tensor=messages.describe_stored(stored)).SerializeToString()
+    async def get(ticket: Ticket, request: pb.GetTensorRequest) -> pb.GetTensorResponse:
+        return pb.GetTensorResponse(tensor=messages.describe_stored(await store.describe(request.ref)))
 
-    async def delete(ticket: Ticket, context: Context) -> bytes:
-        await store.delete((await guard.read_request(context, pb.DeleteTensorRequest)).ref)
-        return pb.DeleteTensorResponse().SerializeToString()
+    async def delete(ticket: Ticket, request: pb.DeleteTensorRequest) -> pb.DeleteTensorResponse:
+        await store.delete(request.ref)
+        return pb.DeleteTensorResponse()
 
     return {
-        "PutTensor": guard.unary(put, "put"),
-        "ListTensors": guard.unary(list_all, "other"),
-        "GetTensor": guard.unary(get, "other"),
-        "DeleteTensor": guard.unary(delete, "other"),
+        "PutTensor": guard.raw_unary(put, "put"),
+        "ListTensors": guard.unary(list_all, pb.ListTensorsRequest, "tensors"),
+        "GetTensor": guard.unary(get, pb.GetTensorRequest, "tensors"),
+        "DeleteTensor": guard.unary(delete, pb.DeleteTensorRequest, "tensors"),
     }
 
 
@@ -69,6 +67,6 @@ async def _data_of(
     yield first.tensor.data
     yield first.data
     async for request in rest:
-        if request.HasField("tensor"):
+        if request.HasField("tensor") or request.temporary > first.temporary:
             raise InvalidArgument("only the first message may describe the tensor", "tensor")
         yield request.data

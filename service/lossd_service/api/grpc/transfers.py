@@ -14,9 +14,9 @@ from typing import Any
 import grpc
 
 from lossd.errors import LossdError
+from lossd_service.api.codecs.protobuf import MESSAGE_COST
 from lossd_service.api.gateway import Gateway
 
-MESSAGE_COST = 3  # the times that grpcio holds a message while it hands it over
 _WATCH_EVERY = 0.05
 _WATCH_CLOSELY = 0.008  # while a message of unknown size is due: a fast link brings megabytes a millisecond
 _OVERLOAD_SECONDS = 1

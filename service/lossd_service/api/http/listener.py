@@ -1,6 +1,7 @@
 """The HTTP listener of a worker."""
 
 import asyncio
+import socket
 import ssl
 from email.utils import formatdate
 from functools import partial
@@ -10,13 +11,12 @@ from starlette.types import ASGIApp
 from uvicorn.server import ServerState
 
 from lossd_service.api.gateway import Gateway
-from lossd_service.server import ports
-from lossd_service.server.http_calls import CallProtocol
+from lossd_service.api.http.direct import DirectConnection
 
 _BACKLOG = 4096
 
 
-class HttpServer:
+class HttpListener:
     """Runs uvicorn's protocol without `uvicorn.Server`, which would take over signals and the loop."""
 
     def __init__(self, gateway: Gateway, app: ASGIApp) -> None:
@@ -32,13 +32,13 @@ class HttpServer:
             proxy_headers=False,
         )
 
-    async def start(self, address: str, port: int, tls: ssl.SSLContext | None) -> None:
+    async def start(self, bound: socket.socket, tls: ssl.SSLContext | None) -> None:
         gateway = self._gateway
         self._config.load()
         self._set_date()
         self._listener = await gateway.loop.create_server(
-            partial(CallProtocol, gateway, self._config, self._state),
-            sock=ports.bind(address, port),
+            partial(DirectConnection, gateway, self._config, self._state),
+            sock=bound,
             backlog=_BACKLOG,
             ssl=tls,
             ssl_handshake_timeout=gateway.limits.idle_timeout if tls else None,

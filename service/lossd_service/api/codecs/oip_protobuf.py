@@ -1,6 +1,5 @@
 """An inference over gRPC. As in `lossd.messages`, tensors are viewed in place and layouts are remembered."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -8,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lossd.errors import InvalidArgument, LossdError
-from lossd.messages import WireCall, wire
+from lossd.messages import wire
 from lossd.messages.wire import Span
 from lossd.result import Outcome
 from lossd.tensors import Buffer, check_size, converted, from_bytes, to_bytes
-from lossd_service.api.form import only
-from lossd_service.api.grpc.forms import Message
+from lossd_service.api.calls import Calls, only
+from lossd_service.api.codecs.protobuf import GrpcCodec
 from lossd_service.api.limits import Limits, too_large
 from lossd_service.api.oip import inference, models
 from lossd_service.api.oip.protos import message
@@ -44,17 +43,17 @@ class _Layout(NamedTuple):
 
 
 def new_layouts(limits: Limits) -> wire.Layouts[_Layout]:
-    """What the forms of one server share."""
+    """What the codecs of one server share."""
     return wire.Layouts(partial(_read_layout, limits))
 
 
-class Infer(Message):
+class Infer(GrpcCodec):
     """A `ModelInferRequest` and its `ModelInferResponse`."""
 
     def __init__(self, layouts: wire.Layouts[_Layout]) -> None:
         self._layouts = layouts
 
-    def decode(self, body: Buffer) -> Sequence[WireCall | LossdError]:
+    def decode(self, body: Buffer) -> Calls:
         self._inference, id, raw, listed, varints = self._layouts.find(body, 0, len(body))
         self._id = _checked_id(body[id] if isinstance(id, slice) else id)
         self.timeout = self._inference.timeout

@@ -12,8 +12,8 @@ from typing_extensions import TypeAliasType
 
 from lossd import messages, safetensors
 from lossd.tensors import MAX_AXES
-from lossd_service.api.rest import schemas
-from lossd_service.api.rest.forms import JSON
+from lossd_service.api.codecs.json import CONTENT_TYPE as JSON
+from lossd_service.api.http import schemas
 from lossd_service.engine import catalogue
 
 _DESCRIPTION = """\
@@ -46,7 +46,7 @@ def _nested(element: Any) -> list[Any]:
     return [*accumulate(range(MAX_AXES), lambda inner, _: GenericAlias(list, inner), initial=element)][1:]
 
 
-# Bodies are read by `json_calls` and checked by the engine. These types only describe them.
+# Bodies are read by the JSON codec and checked by the engine. These types only describe them.
 Number: Any = TypeAliasType("Number", float | Literal["Infinity", "-Infinity"])
 Array: Any = TypeAliasType("Array", Union[Number, *_nested(Number)])
 Element: Any = TypeAliasType("Element", Number | bool | None)

@@ -1,4 +1,4 @@
-"""The routes under /v2 that describe. An inference takes the same way as any call: see `rest.requests`."""
+"""The routes under /v2 that describe. An inference is in `routes`, like any call."""
 
 import re
 from collections.abc import Callable

@@ -35,7 +35,7 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return np.asarray(_Draft(_ROOM + math.prod(shape) * dtype.itemsize))[_ROOM:].view(dtype).reshape(shape)
 
 
-def joined(pieces: list[Buffer]) -> bytes:
+def as_message(pieces: list[Buffer]) -> bytes:
     owner = getattr(pieces[-1], "obj", None) if pieces else None
     while isinstance(owner, np.ndarray):
         owner = owner.base

@@ -1,6 +1,6 @@
 """An inference over REST: JSON, and after it any raw tensors (the binary tensor data extension)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -8,15 +8,14 @@ import numpy as np
 import orjson
 
 from lossd.errors import InvalidArgument, LossdError
-from lossd.messages import WireCall
 from lossd.result import Outcome
 from lossd.tensors import BFLOAT16, Buffer, check_size, coalesced, converted, from_bytes, to_bytes
-from lossd_service.api.access import Headers
-from lossd_service.api.form import Form, only
-from lossd_service.api.limits import Limits, too_large
-from lossd_service.api.oip import inference, models, rest_body
-from lossd_service.api.rest.forms import JSON, JSON_REPLY_COST, JSON_REQUEST_COST
-from lossd_service.api.rest.json_replies import encode_array
+from lossd_service.api.calls import Calls, Codec, only
+from lossd_service.api.codecs import json, oip_json_requests
+from lossd_service.api.codecs.json_replies import encode_array
+from lossd_service.api.limits import too_large
+from lossd_service.api.oip import inference, models
+from lossd_service.api.ticket import Ticket
 
 _JSON_SIZE = b"inference-header-content-length"
 _MAX_SKELETON_SIZE = 2048  # since it is remembered
@@ -34,29 +33,29 @@ class _Layout(NamedTuple):
     id: bytes  # as JSON
 
 
-class Infer(Form):
-    content_type = JSON
+class Infer(Codec):
     takes_compressed = True
 
-    def __init__(self, loss: str, version: str, query: bytes, headers: Headers, limits: Limits) -> None:
+    def __init__(self, loss: str, version: str, ticket: Ticket, query: bytes) -> None:
+        headers, limits = ticket.headers, ticket.gateway.limits
         if query:
             raise InvalidArgument("an inference takes no query; options go in its `parameters`")
         self._loss, self._version = loss, version
         self._json_size = _length(headers[_JSON_SIZE]) if _JSON_SIZE in headers else None
         if self._json_size is None:
-            self.is_json, self.request_cost = True, JSON_REQUEST_COST
+            self.is_json, self.request_cost = True, json.REQUEST_COST
         else:
             self.data_start = self._json_size
         if (self._json_size or int(headers.get(b"content-length", 0))) > limits.max_json_size:
             advice = "send the tensors as binary data, as tritonclient does by default"
             raise too_large("the JSON", limits.max_json_size, "--max-json-size", advice)
 
-    def decode(self, body: Buffer) -> Sequence[WireCall | LossdError]:
+    def decode(self, body: Buffer) -> Calls:
         size = len(body) if self._json_size is None else self._json_size
         if size > len(body):
             message = f"Inference-Header-Content-Length is {size}, but the body has only {len(body)} bytes"
             raise InvalidArgument(message)
-        text, id = rest_body.without_id(bytes(body[:size]))
+        text, id = oip_json_requests.without_id(bytes(body[:size]))
         try:
             layout, tensors = _read_quickly(self._loss, self._version, text)
         except (LossdError, ValueError, TypeError, RuntimeError):  # the thorough way words the errors
@@ -71,9 +70,9 @@ class Infer(Form):
         for name, dtype, shape, offset in layout.raw:
             tensors[name] = from_bytes(dtype, shape, body, size + offset)
         self.timeout = layout.inference.timeout
-        self.request_cost = 1 + round((JSON_REQUEST_COST - 1) * size / len(body))
+        self.request_cost = 1 + round((json.REQUEST_COST - 1) * size / len(body))
         if not all(layout.raw_outputs):
-            self.reply_cost = JSON_REPLY_COST
+            self.reply_cost = json.REPLY_COST
         return (layout.inference.call(tensors),)
 
     def encode(self, outcomes: list[Outcome]) -> list[Buffer]:
@@ -107,7 +106,7 @@ def _length(text: bytes) -> int:
 
 def _read_layout(loss: str, version: str, text: bytes) -> _Layout:
     models.find_model(loss, version)
-    request = rest_body.parse_request(text)
+    request = oip_json_requests.parse_request(text)
     parameters, outputs = request.get("parameters") or {}, request.get("outputs") or ()
     planned = inference.plan_inference(loss, version, parameters, [output["name"] for output in outputs])
 
@@ -137,12 +136,12 @@ def _read_layout(loss: str, version: str, text: bytes) -> _Layout:
 
 
 def _read_quickly(loss: str, version: str, text: bytes) -> tuple[_Layout, dict[str, Any]]:
-    skeleton, lists = rest_body.without_data(text)
+    skeleton, lists = oip_json_requests.without_data(text)
     if len(skeleton) > _MAX_SKELETON_SIZE:
         raise ValueError
     layout, tensors = _read_skeleton(loss, version, skeleton), {}
     for (name, dtype, shape, _), data in zip(layout.listed, lists, strict=True):
-        tensors[name] = converted(rest_body.parse_numbers(data, dtype).reshape(shape), dtype, name)
+        tensors[name] = converted(oip_json_requests.parse_numbers(data, dtype).reshape(shape), dtype, name)
     return layout, tensors
 
 

@@ -1,14 +1,17 @@
-"""The routes that are not for calls: the catalogue, stored tensors, probes and pages."""
+"""The FastAPI app, for all routes that have no `Handler`: the catalogue, stored tensors, probes and pages.
+
+`RestApp` puts each request under the guards first, and answers whatever error a route raises.
+"""
 
 import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from functools import cache
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NoReturn
 
 import orjson
-from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
@@ -17,30 +20,30 @@ from starlette.routing import Match
 from lossd.errors import InvalidArgument, LossdError, NotFound
 from lossd.messages import MAX_CALLS
 from lossd.tensors import MAX_AXES
+from lossd_service.api.codecs.json import CONTENT_TYPE as JSON
 from lossd_service.api.gateway import Gateway
+from lossd_service.api.http import oip, pages, schemas
+from lossd_service.api.http.openapi import describe_api
+from lossd_service.api.http.responses import WrongMethod
+from lossd_service.api.http.routes import find_route
+from lossd_service.api.http.tensors import tensor_routes
 from lossd_service.api.limits import MAX_HEADERS_SIZE
-from lossd_service.api.oip import rest_routes as oip
-from lossd_service.api.rest import pages, schemas
-from lossd_service.api.rest.forms import JSON
-from lossd_service.api.rest.openapi import describe_api
-from lossd_service.api.rest.requests import find_route
-from lossd_service.api.rest.responses import error_response
-from lossd_service.api.rest.tensors import tensor_routes
 from lossd_service.engine import catalogue
 
 _FIXED_LIMITS = {"max_axes": MAX_AXES, "max_batch_calls": MAX_CALLS, "max_headers_size": MAX_HEADERS_SIZE}
 _PROMETHEUS = "text/plain; version=0.0.4; charset=utf-8"
 
 
-def create_routes(gateway: Gateway, about: Mapping[str, Any], metrics: Callable[[], bytes] | None) -> FastAPI:
+def create_fastapi(
+    gateway: Gateway, about: Mapping[str, Any], metrics: Callable[[], bytes] | None
+) -> FastAPI:
     app = FastAPI(
         version=version("lossd"),
         openapi_url=None,
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
-        exception_handlers=dict.fromkeys(
-            (LossdError, HTTPException, RequestValidationError, Exception), _report
-        ),
+        exception_handlers=dict.fromkeys((HTTPException, RequestValidationError, Exception), _raise_on),
+        dependencies=[Depends(_check_query)],
     )
     app.include_router(_catalogue_routes())
     app.include_router(tensor_routes(gateway))
@@ -114,34 +117,47 @@ def _operation_routes(
     return router
 
 
-async def _report(request: Request, fault: Exception) -> Response:
-    """Gives every failure the one form that errors have."""
-    allow: dict[str, str] = {}
+async def _check_query(request: Request) -> None:
+    """FastAPI would ignore an unknown option, and all but the last value of a repeated one."""
+    if not (request.query_params and request.scope["route"].path.startswith("/v1/")):
+        return
+    options = {option.alias: option for option in request.scope["route"].dependant.query_params}
+    for name in request.query_params:
+        if name not in options:
+            known = f"the options here are {', '.join(options)}" if options else "this route has no options"
+            raise InvalidArgument(f"{name[:80]} is unknown; {known}", name[:80])
+        if len(request.query_params.getlist(name)) > 1 and "list[" not in str(
+            options[name].field_info.annotation
+        ):
+            raise InvalidArgument(f"{name} is given twice in the query", name)
+
+
+async def _raise_on(request: Request, fault: Exception) -> NoReturn:
     match fault:
         case RequestValidationError():
             problem = fault.errors()[0]
-            fault = InvalidArgument(f"{problem['loc'][-1]}: {problem['msg']}", str(problem["loc"][-1]))
+            field = next(it for it in reversed(problem["loc"]) if isinstance(it, str))[:80]
+            raise InvalidArgument(f"{field}: {problem['msg']}", field)
+        case HTTPException(status_code=400):
+            raise InvalidArgument("the body is not valid JSON")
         case HTTPException():
-            fault, allow = _no_route(request)
-    if ticket := request.scope.get("lossd.ticket"):
-        fault = ticket.explain(fault)
-        ticket.close(fault)
-    if not isinstance(fault, LossdError):
-        raise fault
-    response = error_response(fault, ticket.operation if ticket else "")
-    headers = {name.decode(): value.decode() for name, value in response.headers} | allow
-    return Response(response.pieces[0], response.status, headers, response.content_type)
+            raise _no_route(request)
+    raise fault
 
 
-def _no_route(request: Request) -> tuple[LossdError, dict[str, str]]:
+def _no_route(request: Request) -> LossdError:
     path = request.scope["path"]
-    methods = ["POST"] if find_route(path) else []
-    for method in ("GET", "POST", "DELETE"):
-        scope = {**request.scope, "method": method}
-        if any(route.matches(scope)[0] is Match.FULL for route in request.app.routes):
-            methods.append(method)
+    methods = [
+        method
+        for method in ("GET", "POST", "PUT", "DELETE")
+        if (method == "POST" and find_route(path))
+        or any(
+            route.matches({**request.scope, "method": method})[0] is Match.FULL
+            for route in request.app.routes
+        )
+    ]
     if not methods or request.method in methods or path.startswith("/static/"):
-        return NotFound(f"there is nothing at {path[:200]}; /docs lists the routes"), {}
-    error = InvalidArgument(f"{path[:200]} takes {' or '.join(methods)}, not {request.method}")
-    error.http_status = 405
-    return error, {"allow": ", ".join(methods)}
+        return NotFound(f"there is nothing at {path[:200]}; /docs lists the routes")
+    error = WrongMethod(f"{path[:200]} takes {' or '.join(methods)}, not {request.method}")
+    error.allowed = methods
+    return error

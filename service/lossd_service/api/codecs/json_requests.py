@@ -22,7 +22,7 @@ Fields = tuple[dict[str, Any], dict[str, Any]]  # tensors and options
 
 _FLOAT64 = np.dtype(np.float64)
 _NUMBER_TYPES = {int, float, bool, type(None)}
-_LIST_OPTION = "wrt"  # the one list that is no tensor
+LIST_OPTIONS = ("wrt", "keep_axes")  # the lists that are no tensors
 _Array, _Object = simdjson.Array, simdjson.Object
 # A parser keeps its memory, up to 17 times the largest body. It raises if another thread is using it.
 _SMALL, _small_parser = 64 << 10, simdjson.Parser()
@@ -59,8 +59,8 @@ def _quick_fields(document: Any) -> tuple[Fields, int]:
         value: Any = document[name]
         if type(value) is _Array:
             lists += 1
-            if name == _LIST_OPTION:
-                options[name] = _names_of(value.as_list())
+            if name in LIST_OPTIONS:
+                options[name] = _list_option(name, value.as_list())
                 continue
             shape = [len(value)]
             rows: Any = value
@@ -129,10 +129,11 @@ def _text(string: str) -> str:
     return string.encode(errors="replace").decode()
 
 
-def _names_of(items: list[Any]) -> list[str]:
-    if not all(isinstance(item, str) for item in items):
-        raise InvalidArgument(f"{_LIST_OPTION} must be a list of input names", _LIST_OPTION)
-    return [_text(item) for item in items]
+def _list_option(name: str, items: list[Any]) -> list[Any]:
+    kind, what = (str, "input names") if name == "wrt" else (int, "whole numbers")
+    if not all(type(item) is kind for item in items):
+        raise InvalidArgument(f"{name} must be a list of {what}", name)
+    return [_text(item) for item in items] if kind is str else items
 
 
 def _thorough_fields(document: Any) -> Fields:
@@ -145,8 +146,8 @@ def _thorough_fields(document: Any) -> Fields:
             case _Pairs():
                 message = f'{name[:80]} is an object, but the only one allowed is {{"ref": "sha256:…"}}'
                 raise InvalidArgument(message, name[:80])
-            case list() if name == _LIST_OPTION:
-                options[name] = _names_of(value)
+            case list() if name in LIST_OPTIONS:
+                options[name] = _list_option(name, value)
             case list():
                 tensors[name] = array_of(value, name[:80])
             case str():

@@ -3,16 +3,16 @@
 import asyncio
 from collections.abc import Callable
 
-from lossd_service.api.rest.responses import SLICE
-from lossd_service.server.http_guards import GuardedProtocol
+from lossd_service.api.http.connection import Connection
+from lossd_service.api.http.responses import SLICE
 
 _DISCARDED = memoryview(bytearray(SLICE))
 
 
-def after_a_breath(loop: asyncio.AbstractEventLoop, callback: Callable[[], None], turns: int = 4) -> None:
+def call_after_turns(loop: asyncio.AbstractEventLoop, callback: Callable[[], None], turns: int = 4) -> None:
     """A small gRPC call takes a dozen turns of the loop, so not every turn may move a slice."""
     if turns:
-        loop.call_soon(after_a_breath, loop, callback, turns - 1)
+        loop.call_soon(call_after_turns, loop, callback, turns - 1)
     else:
         callback()
 
@@ -22,7 +22,7 @@ class BodyReader(asyncio.BufferedProtocol):
 
     def __init__(
         self,
-        protocol: GuardedProtocol,
+        protocol: Connection,
         left: int,
         space: Callable[[], memoryview | None],
         advanced: Callable[[int], None],
@@ -44,7 +44,7 @@ class BodyReader(asyncio.BufferedProtocol):
             protocol.on_message_complete()
         elif not protocol.flow.read_paused:
             protocol.flow.pause_reading()
-            after_a_breath(protocol.loop, protocol.flow.resume_reading)
+            call_after_turns(protocol.loop, protocol.flow.resume_reading)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._protocol.connection_lost(exc)

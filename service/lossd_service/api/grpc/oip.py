@@ -5,10 +5,10 @@ from functools import partial
 from typing import Any
 
 from lossd.errors import NotFound
+from lossd_service.api.codecs.oip_protobuf import Infer, StreamInfer, encode_stream_error, new_layouts
 from lossd_service.api.grpc.guard import Context, Guard, Methods
 from lossd_service.api.grpc.stream import Stream
 from lossd_service.api.oip import models, protos
-from lossd_service.api.oip.grpc_form import Infer, StreamInfer, encode_stream_error, new_layouts
 from lossd_service.api.ticket import Ticket
 
 
@@ -16,12 +16,12 @@ def inference_methods(guard: Guard) -> Methods:
     gateway, layouts = guard.gateway, new_layouts(guard.gateway.limits)
 
     def describing(method: str, operation: str, describe: Callable[[Any], dict[str, Any]]) -> Methods:
-        request, response = protos.message(f"{method}Request"), protos.message(f"{method}Response")
+        kind, response = protos.message(f"{method}Request"), protos.message(f"{method}Response")
 
-        async def answer(ticket: Ticket, context: Context) -> bytes:
-            return response(**describe(await guard.read_request(context, request))).SerializeToString()
+        async def answer(ticket: Ticket, request: Any) -> Any:
+            return response(**describe(request))
 
-        return {method: guard.unary(answer, operation)}
+        return {method: guard.unary(answer, kind, operation)}
 
     def model_ready(model: Any) -> dict[str, Any]:
         try:
@@ -32,8 +32,8 @@ def inference_methods(guard: Guard) -> Methods:
 
     async def stream(ticket: Ticket, context: Context) -> None:
         # Requests need not have ids, so their order must do.
-        new_form = partial(StreamInfer, layouts)
-        await Stream(guard, ticket, context, new_form, encode_stream_error, in_order=True).run()
+        new_codec = partial(StreamInfer, layouts)
+        await Stream(guard, ticket, context, new_codec, encode_stream_error, in_order=True).run()
 
     return {
         **describing("ServerLive", "health", lambda _: {"live": True}),
@@ -42,6 +42,6 @@ def inference_methods(guard: Guard) -> Methods:
         **describing("ServerMetadata", "other", lambda _: models.server_metadata()),
         **describing("ModelMetadata", "other", lambda it: models.model_metadata(it.name, it.version)),
         **describing("ModelConfig", "other", lambda it: {"config": models.model_config(it.name, it.version)}),
-        "ModelInfer": guard.calls(partial(Infer, layouts), "infer"),
-        "ModelStreamInfer": guard.streaming(stream, "other"),
+        "ModelInfer": guard.handled(partial(Infer, layouts), "infer", loss=""),
+        "ModelStreamInfer": guard.raw_streaming(stream, "other"),
     }

@@ -6,12 +6,10 @@ caller loses only microseconds.
 """
 
 import asyncio
-from functools import partial
+from collections.abc import Callable
 from time import monotonic
 
-from lossd.errors import LossdError
-from lossd.tensors import Buffer
-from lossd_service.api.form import Form
+from lossd_service.api.handler import Handler
 from lossd_service.api.ticket import Reply, Ticket
 
 _QUIET_TURNS = 8  # for a lone message; it is worth waiting longer in a crowd
@@ -20,25 +18,23 @@ _MOST_MESSAGES = 32
 _SMALL_MESSAGE = 16 << 10
 
 
-class Gathering:
+class Coalescer:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
-        self._waiting: list[tuple[Ticket, Form, bytes, asyncio.Future[Reply]]] = []
+        self._waiting: list[tuple[Handler, Ticket, bytes, Callable[[Reply], None]]] = []
         self._quiet_turns, self._latest = 0, 0.0
 
-    async def answer(self, ticket: Ticket, form: Form, message: bytes) -> list[Buffer]:
-        future: asyncio.Future[Reply] = self._loop.create_future()
+    def serve(
+        self, handler: Handler, ticket: Ticket, message: bytes, on_reply: Callable[[Reply], None]
+    ) -> None:
+        """As `handler.serve`."""
         if len(message) > _SMALL_MESSAGE:
-            _serve(ticket, form, message, future)
-        else:
-            if not self._waiting:
-                self._loop.call_soon(self._turn)
-            self._waiting.append((ticket, form, message, future))
-            self._quiet_turns, self._latest = 0, monotonic()
-        reply = await future
-        if isinstance(reply, LossdError):
-            raise reply
-        return reply
+            handler.serve(ticket, message, on_reply)
+            return
+        if not self._waiting:
+            self._loop.call_soon(self._turn)
+        self._waiting.append((handler, ticket, message, on_reply))
+        self._quiet_turns, self._latest = 0, monotonic()
 
     def _turn(self) -> None:
         self._quiet_turns += 1
@@ -50,15 +46,5 @@ class Gathering:
             self._loop.call_soon(self._turn)
             return
         waiting, self._waiting = self._waiting, []
-        for entry in waiting:
-            _serve(*entry)
-
-
-def _serve(ticket: Ticket, form: Form, message: bytes, future: asyncio.Future[Reply]) -> None:
-    if not future.cancelled():
-        ticket.serve(form, message, partial(settle, future))
-
-
-def settle(future: asyncio.Future[Reply], reply: Reply) -> None:
-    if not future.cancelled():
-        future.set_result(reply)
+        for handler, ticket, message, on_reply in waiting:
+            handler.serve(ticket, message, on_reply)

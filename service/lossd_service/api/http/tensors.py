@@ -1,19 +1,19 @@
 """The routes of stored tensors."""
 
 from dataclasses import asdict
+from functools import partial
 from typing import Annotated
 
 import numpy as np
-from fastapi import APIRouter, Path, Query, Request
+from fastapi import APIRouter, Path, Query
 
 from lossd.errors import InvalidArgument
 from lossd.tensors import Buffer, StoredTensor
+from lossd_service.api.body import is_compressed
+from lossd_service.api.codecs import json_requests
 from lossd_service.api.gateway import UPLOAD_MEMORY, Gateway
-from lossd_service.api.rest import json_calls, schemas
-from lossd_service.api.rest.asgi import read_chunks
-from lossd_service.api.rest.forms import JSON_REQUEST_COST, is_safetensors
-from lossd_service.api.rest.requests import declared_size
-from lossd_service.api.ticket import Ticket
+from lossd_service.api.http import schemas
+from lossd_service.api.http.asgi import CurrentChannel
 
 _Ref = Annotated[str, Path(json_schema_extra={"pattern": schemas.REF_PATTERN})]
 _Temporary = Annotated[bool, Query(description="Let the store drop these tensors when it needs room.")]
@@ -24,20 +24,17 @@ def tensor_routes(gateway: Gateway) -> APIRouter:
     store = gateway.store
 
     @router.post("")
-    async def put_tensors(request: Request, temporary: _Temporary = False) -> schemas.StoredTensors:
+    async def put_tensors(channel: CurrentChannel, temporary: _Temporary = False) -> schemas.StoredTensors:
         """Stores named tensors. The reply comes once they are safely on disk."""
-        ticket: Ticket = request.scope["lossd.ticket"]
-        ticket.operation = "put"
-        if unknown := sorted(request.query_params.keys() - {"temporary"}):
-            raise InvalidArgument(
-                f"{unknown[0][:80]} is unknown; the only option is temporary", unknown[0][:80]
-            )
-        if is_safetensors(ticket.headers.get(b"content-type", b"")):
+        ticket = channel.ticket
+        if channel.body is None:
+            is_compressed(ticket, may_be=False)
             ticket.admit(UPLOAD_MEMORY)
-            stored = await store.put_file(read_chunks(request.receive, gateway.limits), temporary)
+            stored = await store.put_file(channel.chunks(), temporary)
         else:
-            body = await _read_json(ticket, request)
-            tensors = await gateway.loop.run_in_executor(gateway.codec_thread, _decode_tensors, body)
+            tensors = await ticket.in_thread(
+                partial(_decode_tensors, channel.body.take()), gateway.codec_thread
+            )
             stored = await store.put(tensors, temporary)
         return schemas.StoredTensors(tensors={name: _described(tensor) for name, tensor in stored.items()})
 
@@ -64,24 +61,12 @@ def _described(tensor: StoredTensor) -> schemas.StoredTensor:
     return schemas.StoredTensor(**asdict(tensor))
 
 
-async def _read_json(ticket: Ticket, request: Request) -> bytearray:
-    limits = ticket.gateway.limits
-    limits.check_request(declared_size(ticket.headers), is_json=True)
-    ticket.admit()
-    body = bytearray()
-    async for chunk in read_chunks(request.receive, limits):
-        body += chunk
-        limits.check_request(len(body), is_json=True)
-        ticket.hold(len(body) * JSON_REQUEST_COST)
-    return body
-
-
 def _decode_tensors(body: Buffer) -> dict[str, np.ndarray]:
-    tensors, others = json_calls.decode_fields(body)
+    tensors, others = json_requests.decode_fields(body)
     for name, value in others.items():
         if not isinstance(value, int | float):
             raise InvalidArgument(f"{name[:80]} must be a number or nested lists of numbers", name[:80])
-        tensors[name] = json_calls.array_of([value], name[:80]).reshape(())
+        tensors[name] = json_requests.array_of([value], name[:80]).reshape(())
     for name, tensor in tensors.items():
         if isinstance(tensor, str):
             raise InvalidArgument(f"{name[:80]} is a ref, so it is stored already", name[:80])

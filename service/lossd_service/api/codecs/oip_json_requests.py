@@ -13,8 +13,8 @@ import simdjson
 from typing_extensions import TypedDict
 
 from lossd.errors import InvalidArgument
+from lossd_service.api.codecs.json_requests import array_of
 from lossd_service.api.oip.inference import MAX_NAME_LENGTH, MAX_TENSORS
-from lossd_service.api.rest.json_calls import array_of
 
 _STRICT = pydantic.ConfigDict(extra="forbid", strict=True)
 _FEW = pydantic.Field(max_length=MAX_TENSORS)

@@ -1,0 +1,68 @@
+"""What answers a request whose body is read whole, on either transport."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from lossd.errors import LossdError
+from lossd.tensors import Buffer
+from lossd_service.api.ticket import Reply, Ticket
+
+
+class Handler(ABC):
+    content_type = "application/json"  # of the reply
+    headers: tuple[tuple[bytes, bytes], ...] = ()  # any others that the reply has over HTTP
+    is_json = False  # the request is, so --max-json-size bounds it
+    takes_compressed = False
+    data_start = 0  # a place in the body that is best kept aligned, so that no tensor needs a copy
+    request_cost = 1  # bytes of memory for each byte of the request
+
+    def serve(self, ticket: Ticket, body: Buffer, on_reply: Callable[[Reply], None]) -> None:
+        """`on_reply` is called once, maybe at once, unless the ticket closes first."""
+        ticket.on_reply = on_reply
+        try:
+            if ticket.error is not None:
+                raise ticket.error
+            ticket.gateway.limits.check_request(len(body), self.is_json)
+            self.start(ticket, body)
+        except Exception as fault:
+            ticket.fail(fault)
+
+    @abstractmethod
+    def start(self, ticket: Ticket, body: Buffer) -> None:
+        """Begins the work, which ends in `ticket.reply` or `ticket.fail`."""
+
+
+class AsyncHandler(Handler):
+    """Work other than calls: a coroutine from the body to the reply. It is cancelled if its ticket stops."""
+
+    def __init__(
+        self, answer: Callable[[Ticket, Buffer], Awaitable[bytes]], request_cost: int, is_json: bool = False
+    ) -> None:
+        self._answer, self.request_cost, self.is_json = answer, request_cost, is_json
+
+    def start(self, ticket: Ticket, body: Buffer) -> None:
+        ticket.hold(len(body) * self.request_cost)
+        ticket.then(ticket.gateway.loop.create_task(self._run(ticket, body)), ticket.reply)
+
+    async def _run(self, ticket: Ticket, body: Buffer) -> list[Buffer]:
+        with ticket.interruptible():
+            reply = await self._answer(ticket, body)
+        ticket.end_deadline()
+        return [reply]
+
+
+async def reply_of(serve: Callable[[Callable[[Reply], None]], None]) -> list[Buffer]:
+    """Awaits what `serve` gives to its callback, and raises it if it is an error."""
+    future: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+    serve(partial(_settle, future))
+    reply = await future
+    if isinstance(reply, LossdError):
+        raise reply
+    return reply
+
+
+def _settle(future: asyncio.Future[Reply], reply: Reply) -> None:
+    if not future.cancelled():
+        future.set_result(reply)
