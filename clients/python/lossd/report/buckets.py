@@ -1,0 +1,103 @@
+"""Deals rows into buckets that fit the memory, so that all copies of an id, in every run, meet in one."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lossd.report.columns import BY, IDS, chained, decoded
+from lossd.report.rows import Rows, Source
+from lossd.report.sorting import changes, narrowed, stable_sort
+from lossd.report.workspace import Kept, Workspace
+
+Bucket = list[list[Kept]]  # for each run, its pieces from the earliest to the latest
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_SMALL_DICTIONARY = 1024  # every piece carries its column's whole dictionary
+_TEXT_BYTES = 64  # expected of an id or a slice's value
+_SCRATCH_BYTES = 96  # for a row, beside two copies of its columns
+
+
+def deal(
+    work: Workspace, runs: Sequence[Rows], wanted: Sequence[Collection[str]]
+) -> tuple[list[Bucket], int]:
+    """The buckets with each run's `wanted` columns and its ids, and the rows that a bucket should hold."""
+    names = [
+        [n for n in run.columns if n in IDS or n in asked] for run, asked in zip(runs, wanted, strict=True)
+    ]
+    width = sum(_TEXT_BYTES if n == "id_text" or n.startswith(BY) else 8 for side in names for n in side)
+    rows = max(run.count for run in runs)
+    size = work.part_rows(rows, _SCRATCH_BYTES + 2 * width)
+    count = max(1, -(-rows // size))
+    shelf = work.shelf()
+
+    def scatter(job: tuple[int, list[Source]]) -> list[tuple[int, int, Kept]]:
+        side, sources = job
+        pieces = []
+        for table in _tables(sources, names[side], size):
+            work.check()
+            table = decoded(table, _SMALL_DICTIONARY)
+            homes = _homes(work, table, count, size)
+            starts = np.flatnonzero(changes(homes))
+            if len(starts) > count:
+                order, homes = stable_sort(homes)
+                table, starts = table if order is None else table.take(order), np.flatnonzero(changes(homes))
+            kept = shelf.keep_pieces(table, [*starts.tolist(), len(homes)])
+            pieces += [(home, side, piece) for home, piece in zip(homes[starts].tolist(), kept, strict=True)]
+        return pieces
+
+    buckets: list[Bucket] = [[[] for _ in runs] for _ in range(count)]
+    jobs = [(side, stretch) for side, run in enumerate(runs) for stretch in _stretches(run.sources, size)]
+    for pieces in work.map(scatter, jobs):
+        for home, side, piece in pieces:
+            buckets[home][side].append(piece)
+    return buckets, size
+
+
+def _stretches(sources: Sequence[Source], size: int) -> Iterator[list[Source]]:
+    """Adjacent sources, enough of them to be worth a thread."""
+    stretch, rows = [], 0
+    for source in sources:
+        stretch.append(source)
+        rows += source.rows
+        if rows >= size:
+            yield stretch
+            stretch, rows = [], 0
+    if stretch:
+        yield stretch
+
+
+def _tables(sources: list[Source], names: list[str], size: int) -> Iterator[pa.Table]:
+    """The sources' rows in order, in tables of about `size`."""
+    held, rows = [], 0
+    for source in sources:
+        for read in source.read([name for name in names if name in source.columns]):
+            present = read.schema.names
+            table = pa.Table.from_batches([read]) if isinstance(read, pa.RecordBatch) else read
+            table = table.select([name for name in names if name in present])
+            for start in range(0, table.num_rows, size):
+                held.append(table.slice(start, size))
+                rows += held[-1].num_rows
+                if rows >= size:
+                    yield chained(held)
+                    held, rows = [], 0
+    if held:
+        yield chained(held)
+
+
+def _homes(work: Workspace, table: pa.Table, count: int, size: int) -> np.ndarray:
+    """Each row's bucket. Neighbouring integers share one, so ids that ascend are cut and never moved."""
+    if count == 1:
+        return np.zeros(table.num_rows, np.uint8)
+    cells = table["id"].to_numpy().view(np.uint64) >> np.uint64(size.bit_length() - 3)
+    if "id_text" in table.column_names and table["id_text"].null_count < table.num_rows:
+        texts = table["id_text"]
+        with work.engine() as engine:
+            hashes = engine.from_arrow(pa.table({"text": texts})).project("hash(text)").to_arrow_table()[0]
+        cells = pc.if_else(texts.is_valid(), hashes, cells).to_numpy().copy()
+    cells *= _GOLDEN
+    cells >>= np.uint64(32)
+    cells *= np.uint64(count)
+    cells >>= np.uint64(32)
+    return narrowed(cells, count)
