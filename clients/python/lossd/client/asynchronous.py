@@ -17,7 +17,8 @@ from lossd.client.evaluation import Evaluation
 from lossd.client.objective import Objective
 from lossd.client.packer import MAX_PACK_CALLS, MAX_PACK_SIZE
 from lossd.client.request import Call, Fields, Request
-from lossd.client.session import Session, Steps
+from lossd.client.session import Session
+from lossd.client.waiting import await_steps
 from lossd.errors import InvalidArgument
 from lossd.result import Outcome, Result
 from lossd.tensors import Ref, StoredTensor
@@ -50,7 +51,7 @@ class AsyncClient(BaseClient):
 
     async def batch(self, calls: Iterable[Call]) -> list[Outcome]:
         """A Result or a LossdError for each call, in order. It raises only if no call got through."""
-        return await _complete(run_batch(self._session, calls, _detached))
+        return await await_steps(run_batch(self._session, calls, _detached))
 
     async def losses(self) -> list[dict[str, Any]]:
         """Each loss with its name, formula, inputs, options and an example call."""
@@ -93,12 +94,12 @@ class AsyncClient(BaseClient):
         with closing(Evaluation(self._blocking, self._session, description, fields)) as evaluation:
             if isinstance(batches, AsyncIterable):
                 async for batch in batches:
-                    await _complete(evaluation.feed(batch))
+                    await await_steps(evaluation.feed(batch))
             else:
                 for batch in batches:
-                    await _complete(evaluation.feed(batch))
+                    await await_steps(evaluation.feed(batch))
                     await asyncio.sleep(0)  # a slow source would otherwise never let the loop turn
-            return await _complete(evaluation.finish())
+            return await await_steps(evaluation.finish())
 
     async def objective(self, loss: str, *, fit_intercept: bool = True, **fields: Any) -> "AsyncObjective":
         """Stores `features` and the other inputs, and returns a linear model's x -> (value, gradient)."""
@@ -194,14 +195,3 @@ def _snapshots(fields: Mapping[str, Any]) -> dict[str, Any]:
             if isinstance(array := Fields({name: value}).tensors.get(name), np.ndarray):
                 copies[name] = value.detach().clone() if is_torch(value) else snapshot(array)
     return copies
-
-
-async def _complete(steps: Steps[T]) -> T:
-    try:
-        future = next(steps)
-        while True:
-            future = steps.send(await asyncio.wrap_future(future))
-    except StopIteration as stop:
-        return stop.value
-    finally:
-        steps.close()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import closing
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,11 +12,9 @@ from lossd.client.batch import run_batch
 from lossd.client.evaluation import Evaluation
 from lossd.client.objective import Objective
 from lossd.client.request import Call, Request
-from lossd.client.session import Steps
+from lossd.client.waiting import wait_for_steps
 from lossd.result import Outcome, Result
 from lossd.tensors import Ref, StoredTensor
-
-T = TypeVar("T")
 
 
 class Client(BaseClient):
@@ -32,7 +30,7 @@ class Client(BaseClient):
 
     def batch(self, calls: Iterable[Call]) -> list[Outcome]:
         """A Result or a LossdError for each call, in order. It raises only if no call got through."""
-        return _complete(run_batch(self._session, calls))
+        return wait_for_steps(run_batch(self._session, calls))
 
     def losses(self) -> list[dict[str, Any]]:
         """Each loss with its name, formula, inputs, options and an example call."""
@@ -65,8 +63,8 @@ class Client(BaseClient):
         """The exact loss over all batches, each a dict of inputs. `fields` hold for every batch."""
         with closing(Evaluation(self, self._session, self.describe(loss), fields)) as evaluation:
             for batch in [batches] if isinstance(batches, Mapping) else batches:
-                _complete(evaluation.feed(batch))
-            return _complete(evaluation.finish())
+                wait_for_steps(evaluation.feed(batch))
+            return wait_for_steps(evaluation.finish())
 
     def objective(self, loss: str, *, fit_intercept: bool = True, **fields: Any) -> Objective:
         """Stores `features` and the other inputs, and returns a linear model's x -> (value, gradient)."""
@@ -81,17 +79,3 @@ class Client(BaseClient):
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _complete(steps: Steps[T]) -> T:
-    future = None
-    try:
-        future = next(steps)
-        while True:
-            future = steps.send(future.result())
-    except StopIteration as stop:
-        return stop.value
-    finally:
-        steps.close()
-        if future is not None:
-            future.cancel()  # after Ctrl-C

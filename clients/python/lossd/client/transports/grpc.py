@@ -100,17 +100,23 @@ class GrpcConnection:
 
     def download(self, ref: Ref, deadline: float) -> Buffer:
         request = pb.ReadTensorRequest(ref=ref).SerializeToString()
-        replies = self.stream(f"/{messages.SERVICE}/ReadTensor", request, deadline)
+        replies: list[bytes] = []
+        self.stream(f"/{messages.SERVICE}/ReadTensor", request, deadline, replies.append)
         return bytearray().join(pb.ReadTensorResponse.FromString(reply).data for reply in replies)
 
     def unary(self, path: str, request: bytes, deadline: float) -> bytes:
         """The encoded reply of any method. A refusal is raised."""
         return self._invoke(self._channel.unary_unary(path), request, deadline, _announce(request))
 
-    def stream(self, path: str, request: bytes, deadline: float) -> list[bytes]:
-        """As `unary`, for a method that sends many replies."""
+    def stream(self, path: str, request: bytes, deadline: float, sink: Callable[[bytes], object]) -> None:
+        """As `unary`, for a method that sends many replies. `sink` takes each as it arrives."""
         rpc: Any = self._channel.unary_stream(path)
-        return self._invoke(lambda *arguments: list(rpc(*arguments)), request, deadline)
+
+        def receive(*arguments: Any) -> None:
+            for reply in rpc(*arguments):
+                sink(reply)
+
+        self._invoke(receive, request, deadline)
 
     def close(self) -> None:
         with gate:

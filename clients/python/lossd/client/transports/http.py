@@ -7,7 +7,7 @@ read an early refusal while a large body is being sent.
 import selectors
 import socket
 import ssl
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import httptools
@@ -66,7 +66,9 @@ class HttpSocket:
         headers: str = "",
         body: Iterable[Buffer] = (),
         size: int = 0,
+        sink: Callable[[Buffer], object] | None = None,
     ) -> Reply:
+        """`sink` takes the body of a successful reply in pieces, as they arrive."""
         head = (
             f"{method} {self._endpoint.path}{path} HTTP/1.1\r\n"
             f"{self._headers}{headers}Content-Length: {size}\r\n\r\n"
@@ -80,7 +82,7 @@ class HttpSocket:
                 is_sent = True
             else:
                 is_sent = _send_unless_refused(connected, head, body, parser, reply, deadline)
-            _receive(connected, parser, reply, deadline)
+            _receive(connected, parser, reply, deadline, sink)
         except (OSError, httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             raise self._explain(error, deadline) from None
         reply.status = parser.get_status_code()
@@ -158,10 +160,14 @@ def _send_unless_refused(
 
 
 def _receive(
-    connected: socket.socket, parser: httptools.HttpResponseParser, reply: Reply, deadline: float
+    connected: socket.socket,
+    parser: httptools.HttpResponseParser,
+    reply: Reply,
+    deadline: float,
+    sink: Callable[[Buffer], object] | None,
 ) -> None:
     while not reply.is_complete:
-        if reply.has_headers and b"content-length" in reply.headers:
+        if not sink and reply.has_headers and b"content-length" in reply.headers:
             return _receive_in_place(connected, reply, deadline)
         connected.settimeout(time_left(deadline))
         data = connected.recv(_READ_SIZE)
@@ -170,6 +176,8 @@ def _receive(
                 break  # with no stated length, the body ends with the connection
             raise ConnectionResetError("the connection was closed")
         parser.feed_data(data)
+        while sink and reply.chunks and parser.get_status_code() == 200:
+            sink(reply.chunks.pop(0))
     reply.body = b"".join(reply.chunks)
 
 

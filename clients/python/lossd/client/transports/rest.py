@@ -98,11 +98,12 @@ class RestConnection(HttpSocket):
         content_type: str = "",
         body: Iterable[Buffer] = (),
         size: int = 0,
+        sink: Callable[[Buffer], object] | None = None,
     ) -> Buffer:
         """The body of the reply to any request. A refusal is raised."""
         time_left(deadline)
         headers = f"Content-Type: {content_type}\r\n" if content_type else ""
-        return self._body(self.request(method, path, deadline, headers, body, size))
+        return self._body(self.request(method, path, deadline, headers, body, size, sink))
 
     def json(self, method: str, path: str, deadline: float, document: Any = None) -> Any:
         body = b"" if document is None else orjson.dumps(document)
