@@ -18,6 +18,8 @@ COMMANDS = {
     "losses": "list the losses, or explain one",
     "eval": "compute a loss over a file of predictions",
     "bench": "load-test a running server",
+    "compile": "build kernels ahead",
+    "check": "test every loss on this machine",
 }
 FAILED = 2  # as argparse; 1 is left for `eval --max`
 
