@@ -2,7 +2,7 @@ import pytest
 import torch
 from losses.driver import Driver
 
-from lossd_service.engine.running import joined
+from lossd_service.engine.planning import partition
 
 
 @pytest.fixture(scope="module", params=["cpu", *["cuda"] * torch.cuda.is_available()])
@@ -14,7 +14,7 @@ def device(request):
 def engine(device):
     with pytest.MonkeyPatch.context() as patch:
         if device == "cuda":
-            patch.setattr(joined, "SMALL", 0)  # else small calls would stay on the host
+            patch.setattr(partition, "SMALL", 0)  # else small calls would stay on the host
         driver = Driver(device)
         yield driver
         driver.close()

@@ -15,7 +15,7 @@ class Driver:
 
     def __init__(self, device, kernel_cache=None, small_blocks=True):
         async def make():
-            return Engine(device, 2, self.store, kernel_cache, observer=self)
+            return Engine(device, 2, self, kernel_cache, observer=self)
 
         self.store, self.ran, self.lost = {}, set(), False
         self._loop = asyncio.new_event_loop()
@@ -28,6 +28,9 @@ class Driver:
 
     def device_lost(self):
         self.lost = True
+
+    def open(self, ref):
+        return self.store[ref], None
 
     def put(self, array):
         self.store[ref := Ref(f"sha256:{id(array)}")] = array
@@ -90,10 +93,8 @@ def _raised(outcome):
 
 def arrays(result):
     """A reply's numbers, by name."""
-    found = {"value": result.value, "sum": result.sum, "count": result.count, "terms": result.terms}
-    found |= {f"gradients.{name}": it for name, it in result.gradients.items()}
-    found |= {f"hessians.{name}": it for name, it in result.hessians.items()}
-    return {name: np.asarray(it).astype(np.float64) for name, it in found.items() if it is not None}
+    found = {"value": result.value, "sum": result.sum, "count": result.count, **result.outputs}
+    return {name: np.asarray(it).astype(np.float64) for name, it in found.items()}
 
 
 def close(got, expected, tolerance=1e-11, name=""):

@@ -1,6 +1,6 @@
-"""Turns calls into results: plans them, joins small ones, cuts large ones, and runs their blocks."""
+"""Turns calls into results: plans them, batches small ones, cuts large ones, and runs their blocks."""
 
 from .engine import Engine
-from .running.job import Job, Observer
+from .job import Job, Observer
 
 __all__ = ["Engine", "Job", "Observer"]

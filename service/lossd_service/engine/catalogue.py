@@ -7,7 +7,7 @@ from typing import Any
 import pydantic
 import torch
 
-from lossd_service.losses import LOSSES, Axes, Form, Input, Loss
+from lossd_service.losses import LOSSES, Axes, Form, Input, Loss, sqrt
 from lossd_service.losses.inputs import SHARED
 from lossd_service.losses.options import REQUIRED, Option
 
@@ -62,7 +62,19 @@ def _describe(loss: Loss) -> dict[str, Any]:
         "hessian": loss.has_hessian(usual),
         "linear": bool(loss.linear_forms()),
         "term": "call" if loss.traits.coupled else spans.get(usual.axes, "example"),
-        "root": loss.traits.finish is not None,
+        "root": loss.traits.finish is sqrt,
+        "finish": loss.traits.finish and getattr(loss.traits.finish, "__name__", "custom"),
+        "superlinear": bool(loss.traits.coupled or loss.traits.scratch or loss.traits.work),
+        "counts_examples": {
+            name: choice
+            for name, option in loss.options.items()
+            for choice, counted in option.counts.items()
+            if counted == "examples"
+        }
+        or None,
+        "layouts": [
+            [[name, it.axes.name.lower()] for name, it in form.inputs.items()] for form in loss.forms
+        ],
         "forms": [list(inputs) for inputs in dict.fromkeys(tuple(form.required) for form in loss.forms)],
         "inputs": [_input(loss, name) for name in fields.input_names(loss)],
         "options": [_option(*entry) for entry in fields.options_of(loss).items()],

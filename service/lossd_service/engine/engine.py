@@ -1,10 +1,11 @@
 """The engine's front: prepare a call, submit it, get its outcome."""
 
 import asyncio
+import contextlib
 import functools
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -14,33 +15,35 @@ import torch
 from lossd.errors import Internal, InvalidArgument, LossdError, NotFound, ResourceExhausted, Unavailable
 from lossd.result import Outcome, Result
 from lossd.tensors import Ref
+from lossd_service.losses import Loss
 
-from . import relay
-from .devices.choice import belongs_on_gpu, open_gpu
-from .devices.copies import Copies
+from . import finishing, handover
+from .devices.cache import TensorCache
 from .devices.cpu import Cpu
 from .devices.device import Device
+from .job import Check, Job, Observer, Prepared
 from .kernels.cache import Kernels
+from .large.executor import Executor
+from .large.retries import within_range
+from .large.runner import Runner, Runtime
+from .large.source import Source
+from .linear.model import LinearModel
+from .placement import belongs_on_gpu, open_gpu
 from .planning import fields
-from .planning.plan import Signature, make_plan
-from .running.batcher import Batcher
-from .running.cut import Cut, Workshop
-from .running.job import Job, Observer, Route
-from .running.joined import joinable
-from .running.linear import Linear
-from .running.pool import Pool
+from .planning.plan import Plan, Signature, make_plan
+from .small.batcher import Batcher
 
 log = logging.getLogger("lossd.engine")
 
 
 class Tensors(Protocol):
-    def get(self, ref: str) -> np.ndarray: ...
+    def open(self, ref: str) -> tuple[np.ndarray, Check | None]: ...
 
 
 class Engine:
     """Serves one event loop, and is made inside it. With no `kernel_cache` it never compiles.
 
-    The engines of one server share a private directory, `meeting`, if some of them have a GPU.
+    The engines of one server share a private directory, `gpu_sockets`, if some of them have a GPU.
     """
 
     def __init__(
@@ -51,7 +54,7 @@ class Engine:
         kernel_cache: Path | None = None,
         max_reply_size: int = 256 << 20,
         observer: Observer | None = None,
-        meeting: Path | None = None,
+        gpu_sockets: Path | None = None,
     ) -> None:
         torch.set_num_threads(1)  # blocks run side by side instead
         self.cpu = Cpu(threads)
@@ -60,15 +63,15 @@ class Engine:
         self.kernels = Kernels(kernel_cache, threads)
         self._store = store
         self._max_reply_size = max_reply_size
-        self._workshop = Workshop(Pool(threads), self.kernels, Copies(4096), observer)
-        self._batcher = Batcher(self.kernels, observer)
-        self._route = functools.lru_cache(4096)(self._find_route)
+        self._runtime = Runtime(Executor(threads), self.kernels, TensorCache(4096), observer)
+        self._batcher = Batcher(self.kernels, observer, self._start_alone)
+        self._prepared = functools.lru_cache(4096)(self._plan)
         self._tasks: set[asyncio.Task[None]] = set()
-        self._meeting = None if self.gpu else meeting
+        self._gpu_sockets = None if self.gpu else gpu_sockets
         self._listener = None
-        if meeting and self.gpu:
-            self._listener = relay.listen(
-                meeting / self.gpu.name, lambda *call: self.run(self.prepare(*call))
+        if gpu_sockets and self.gpu:
+            self._listener = handover.listen(
+                gpu_sockets / self.gpu.name, lambda *call: self.run(self.prepare(*call))
             )
 
     def prepare(
@@ -77,22 +80,20 @@ class Engine:
         """Checks all of a call but its tensors' values. `tensors` are arrays or refs, and stay unchanged."""
         try:
             signature = tuple([(name, array.dtype, array.shape) for name, array in tensors.items()])
-            return Job(self._route(loss, gradient, signature, tuple(options.items())), tensors, options, {})
+            return Job(
+                self._prepared(loss, gradient, signature, tuple(options.items())), tensors, options, {}
+            )
         except (AttributeError, TypeError, LossdError):
             pass  # a ref, a list or a number as an input; or a real fault, which comes again
-        tensors, options, refs = self._sorted(loss, tensors, options)
-        signature = tuple([(name, array.dtype, array.shape) for name, array in tensors.items()])
-        return Job(self._route(loss, gradient, signature, tuple(options.items())), tensors, options, refs)
+        return self._prepare_any(fields.find_loss(loss), gradient, tensors, options)
 
     def submit(self, job: Job, done: Callable[[Outcome], object]) -> None:
         """Calls `done` once, later, on the event loop."""
         job.done, job.arrived = done, time.perf_counter()
-        if job.member:
+        if job.entry and not job.checks:
             self._batcher.add(job)
         else:
-            task = asyncio.create_task(self._run_cut(job))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+            self._start_alone(job)
 
     async def run(self, job: Job) -> Result:
         future: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
@@ -114,53 +115,61 @@ class Engine:
         if self._listener:
             self._listener.cancel()
         self.kernels.close()
-        self._workshop.pool.close()
+        self._runtime.executor.close()
 
-    def _sorted(
-        self, loss: str, tensors: Mapping[str, Any], options: Mapping[str, Any]
-    ) -> tuple[dict[str, np.ndarray], dict[str, Any], dict[str, str]]:
+    def _prepare_any(
+        self, loss: Loss, gradient: bool, tensors: Mapping[str, Any], options: Mapping[str, Any]
+    ) -> Job:
         """Sorts fields into arrays, options and refs by their names, whichever way they came."""
-        entry = fields.find_loss(loss)
-        fields.check_names(entry, [*tensors, *options])
+        given = {**tensors, **options}
+        if given.keys() & finishing.TOTALS:
+            return finishing.prepare(loss, gradient, given, self._runtime.executor)
+        fields.check_names(loss, given)
         for name in tensors.keys() & options.keys():
             raise InvalidArgument(f"`{name}` is given twice", name)
-        arrays, plain, refs = {}, {}, {}
-        for name, value in {**tensors, **options}.items():
-            if name not in fields.input_names(entry):
-                plain[name] = fields.option_value(name, value)
+        arrays, plain, refs, checks = {}, {}, {}, {}
+        for name, value in given.items():
+            if name not in fields.input_names(loss):
+                plain[name] = fields.option_value(loss, name, value)
             elif isinstance(value, Ref) or (isinstance(value, str) and value.startswith("sha256:")):
-                arrays[name], refs[name] = self._stored(name, value), value
+                if self._store is None:
+                    raise NotFound("this server stores no tensors", name)
+                with _naming(name):
+                    (arrays[name], checks[name]), refs[name] = self._store.open(value), value
             elif value is not None:
                 arrays[name] = fields.input_value(name, value)
-        return arrays, plain, refs
+        signature = tuple([(name, array.dtype, array.shape) for name, array in arrays.items()])
+        job = Job(self._prepared(loss.name, gradient, signature, tuple(plain.items())), arrays, plain, refs)
+        job.checks = {name: check for name, check in checks.items() if check}
+        return job
 
-    def _stored(self, name: str, ref: str) -> np.ndarray:
-        if self._store is None:
-            raise NotFound("this server stores no tensors", name)
-        try:
-            return self._store.get(ref)
-        except LossdError as error:
-            raise type(error)(f"{name}: {error.message}", name) from None
-
-    def _find_route(
+    def _plan(
         self, loss: str, gradient: bool, signature: Signature, options: tuple[tuple[str, Any], ...]
-    ) -> Route:
+    ) -> Prepared:
         plan = make_plan(loss, gradient, signature, options)
         if (reply_size := plan.reply_size) > self._max_reply_size:
             raise ResourceExhausted(
                 f"the reply would hold {reply_size:,} bytes, "
                 f"but --max-request-size allows {self._max_reply_size:,}; send fewer rows a call"
             )
-        if joinable(plan):
-            return Route(plan, self._batcher.member(plan), reply_size, reply_size)
-        return Route(
-            plan, None, reply_size, reply_size + (Linear if plan.linear else Cut).scratch(plan, self.cpu)
-        )
+        if plan.partition.joinable:
+            return Prepared(loss, plan, self._batcher.entry(plan), reply_size, plan.reply_lists, reply_size)
+        held, scratch = _source(plan).memory(plan, self.cpu)
+        return Prepared(loss, plan, None, reply_size, plan.reply_lists, reply_size + held, scratch)
 
-    async def _run_cut(self, job: Job) -> None:
+    def _start_alone(self, job: Job) -> None:
+        task = asyncio.create_task(self._run_alone(job))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _run_alone(self, job: Job) -> None:
         outcome: Outcome
         try:
-            outcome = await self._run_somewhere(job)
+            job.stop_if_cancelled()
+            for name, check in (job.checks or {}).items():
+                with _naming(name):
+                    await check()
+            outcome = await (job.task() if job.task else self._run_somewhere(job))
         except LossdError as error:
             outcome = error.with_traceback(None)  # its frames hold the reply's arrays
         except MemoryError:
@@ -173,16 +182,26 @@ class Engine:
     async def _run_somewhere(self, job: Job) -> Result:
         if self._chooser and self._chooser.choose(job) is self.gpu:
             return await self._run_on_gpu(job)
-        if self._meeting and belongs_on_gpu(job) and (result := await relay.hand_over(job, self._meeting)):
+        if (
+            self._gpu_sockets
+            and belongs_on_gpu(job)
+            and (result := await handover.hand_over(job, self._gpu_sockets))
+        ):
             return result
         return await self._run_on(job, self.cpu)
 
     async def _run_on(self, job: Job, device: Device) -> Result:
-        started, run = time.perf_counter(), (Linear if job.plan.linear else Cut)(job, device, self._workshop)
-        result = await run.run()
-        if self._chooser and not run.provisional:
-            self._chooser.record(job, device, time.perf_counter() - started)
-        return result
+        async def run() -> Result:
+            started, runner = (
+                time.perf_counter(),
+                await Runner.start(job, device, self._runtime, _source(job.plan)),
+            )
+            result = await runner.run()
+            if self._chooser and not runner.provisional:
+                self._chooser.record(job, device, time.perf_counter() - started)
+            return result
+
+        return await within_range(job, run)
 
     async def _run_on_gpu(self, job: Job) -> Result:
         """Out of memory, it tries again with the GPU emptied and small blocks, and then on the CPU."""
@@ -199,7 +218,20 @@ class Engine:
                     log.exception("%s failed on %s, so the CPU takes it", job.loss, self.gpu.name)
                     break
                 log.error("%s is broken: %s", self.gpu.name, error)
-                if self._workshop.observer:
-                    self._workshop.observer.device_lost()
+                if self._runtime.observer:
+                    self._runtime.observer.device_lost()
                 raise Unavailable("this worker's GPU failed, and the worker is being replaced") from None
         return await self._run_on(job, self.cpu)
+
+
+def _source(plan: Plan) -> type[Source]:
+    return LinearModel if plan.linear else Source
+
+
+@contextlib.contextmanager
+def _naming(field: str) -> Iterator[None]:
+    """The store knows a tensor only by its ref."""
+    try:
+        yield
+    except LossdError as error:
+        raise error.reworded(f"{field}: {error.message}", field) from None

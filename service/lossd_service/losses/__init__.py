@@ -18,6 +18,7 @@ from . import (  # noqa: F401
     regression,
     sequence,
 )
+from .checkpoints import checkpoint
 from .inputs import (
     Axes,
     Distribution,
@@ -35,7 +36,10 @@ from .inputs import (
 )
 from .options import choice, flag, number
 from .plugins import load_plugins
-from .registry import LOSSES, Form, Loss, Rule, Terms, Traits, loss
+from .registry import LOSSES, Form, Loss, Rule, Terms, Traits, loss, sqrt
+
+# The options that add a penalty on a linear model's coefficients.
+PENALTIES = {"l1": penalties.l1_penalty, "l2": penalties.l2_penalty}
 
 __all__ = [
     "LOSSES",
@@ -57,10 +61,12 @@ __all__ = [
     "Terms",
     "Traits",
     "Vector",
+    "checkpoint",
     "choice",
     "flag",
     "loss",
     "number",
+    "sqrt",
 ]
 
 load_plugins()

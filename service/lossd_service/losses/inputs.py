@@ -5,10 +5,14 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
 Test = Callable[[Tensor], Tensor]
+# What each of n terms adds to the mean's count, before its weight. It gets by name the inputs, as NumPy
+# arrays, and the options that it lists; `labels` is the input of labels, and forms with none do without it.
+Count = Callable[..., np.ndarray]
 
 
 class Axes(enum.Enum):
@@ -45,16 +49,20 @@ class Input:
     draw: Test  # maps standard normal noise into the domain, for examples and self-checks
     floor: Test | None = None
     ceiling: Test | None = None
-    row_fault: str = ""
+    row_fault: str = ""  # may show the row's {sum}
     row_test: Test | None = None
     axes: Axes = Axes.TERM
     required: bool = True
+    count: Count | None = None  # holds for the calls that give this input
 
     def over(self, axes: Axes) -> "Input":
         return replace(self, axes=axes)
 
     def drawn_as(self, other: "Input") -> "Input":
         return replace(self, draw=other.draw)
+
+    def counting(self, count: Count) -> "Input":
+        return replace(self, count=count)
 
     def optional(self) -> "Input":
         return replace(self, required=False)
@@ -88,11 +96,12 @@ Distribution = replace(
     Probability,
     axes=Axes.CLASSES,
     draw=lambda x: x.softmax(-1),
-    row_fault="does not sum to 1 within 0.05 (send raw scores as `logits`)",
+    row_fault="does not sum to 1 within 0.05, but to {sum}",
     row_test=lambda x: (x.sum(-1) - 1).abs() <= 0.0500001,
 )
-TargetDistribution = replace(Distribution, domain=Fraction.domain, row_fault="does not sum to 1 within 0.05")
+TargetDistribution = replace(Distribution, domain=Fraction.domain)
 SoftLabels = replace(NonNegative, axes=Axes.CLASSES, draw=Distribution.draw)
 # The engine checks labels itself, on the host, before any kernel can index with them.
 Labels = Input("a class's index, from 0", lambda x: x, axes=Axes.LABEL)
-ClassWeight = NonNegative.over(Axes.PER_CLASS).optional()
+PerClass = NonNegative.over(Axes.PER_CLASS).optional()
+ClassWeight = PerClass.counting(lambda labels, class_weight: class_weight[labels])  # as in torch

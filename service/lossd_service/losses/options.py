@@ -1,8 +1,10 @@
 """What a loss declares about each option."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
+
+from .inputs import Count
 
 REQUIRED: Any = ...
 
@@ -19,6 +21,8 @@ class Option:
     needs: str | None = None  # the input without which it means nothing
     gap: tuple[float, float] | None = None  # an open interval that is left out of its bounds
     is_class: bool = False  # it is a class's index
+    count: Count | None = None  # holds for the calls that set this option
+    counts: Mapping[str, str] = field(default_factory=dict)  # choices that count the `terms` or `examples`
 
 
 def number(
@@ -46,8 +50,8 @@ def temperature(default: float, description: str) -> Option:
     return number(default, description, ge=1e-6, le=1e6)
 
 
-def flag(description: str) -> Option:
-    return Option(bool, False, description)
+def flag(description: str, count: Count | None = None) -> Option:
+    return Option(bool, False, description, count=count)
 
 
 def choice(default: Any, description: str, *choices: str) -> Option:
@@ -61,7 +65,8 @@ def axis(default: int = -1) -> Option:
 
 def normalization(default: str) -> Option:
     text = "The mean's denominator: the sum of the weights, the number of terms, or the number of examples."
-    return choice(default, text, "valid", "full", "batch_size")
+    counts = {"full": "terms", "batch_size": "examples"}
+    return replace(choice(default, text, "valid", *counts), counts=counts)
 
 
 def reduction(default: str = "mean", *choices: str) -> Option:
@@ -70,5 +75,7 @@ def reduction(default: str = "mean", *choices: str) -> Option:
 
 
 IGNORE_INDEX = integer(-100, "A target that gives its term weight 0.")
+# A form that declares it needs it for an output with columns, which might as well be rows of classes.
+ELEMENTWISE = flag("Every element is an outcome of its own, although the output has several columns.")
 EPSILON = number(0.0, "A floor under each probability whose log is taken.", neutral=True, ge=0, lt=1)
 MARGIN = number(1.0, "The margin to be kept.", ge=0)

@@ -2,8 +2,9 @@
 
 import inspect
 import itertools
+import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -19,8 +20,22 @@ MODEL_OUTPUTS = (*LINEAR_OUTPUTS, "probabilities")
 # Fields of every call, and arguments of every kernel.
 _RESERVED = {"loss", "gradient", "sample_weight", "scale", "wrt", "hessian", "dtype", "features", "intercept"}
 _RESERVED |= {"l1", "l2", "counted", "factor", "curvature", "sum", "terms"}
+_RESERVED |= {"keep_axes", "finish", "count", "kept", "zoom"}
+# What a function may list beside its inputs and options.
+_OFFERED = {"counted", "kept", "sample_weight", "zoom"}
 
-Derivative = Callable[[], Any]  # a tensor, or a tuple of them for several outputs
+Derivative = Callable[..., Any]  # a tensor, or a tuple of them for several outputs
+Shapes = Mapping[str, tuple[int, ...]]
+Finish = Callable[[float], tuple[float, float, float]]  # from the mean to the value, its slope and curvature
+
+
+def sqrt(mean: float) -> tuple[float, float, float]:
+    """The last step of a root mean square."""
+    root = math.sqrt(mean)
+    if root == 0:
+        return 0.0, 0.0, 0.0
+    slope = 0.5 / root if root < math.inf else math.nan
+    return root, slope, -0.5 * slope / mean
 
 
 class Rule(NamedTuple):
@@ -35,7 +50,7 @@ class Terms(NamedTuple):
     """A block's terms. Derivatives are lazy, one per output; autograd stands in for those left out.
 
     `backward` replaces `gradient` where a term depends on other rows, or to work in place. It gets a factor
-    for each term, and returns the gradients of their weighted sum.
+    for each term, and returns the gradients of their weighted sum. `hessian` then does likewise.
     """
 
     value: Tensor
@@ -63,6 +78,7 @@ class Form:
     inputs: Mapping[str, Input]
     outputs: tuple[str, ...]
     parameters: tuple[str, ...]
+    options: frozenset[str]  # those of the loss's options that act in this form
 
     @property
     def first(self) -> str:
@@ -71,6 +87,10 @@ class Form:
     @property
     def axes(self) -> Axes:
         return self.inputs[self.first].axes
+
+    @property
+    def labels(self) -> str | None:
+        return next((name for name, declared in self.inputs.items() if declared.axes is Axes.LABEL), None)
 
     @property
     def required(self) -> list[str]:
@@ -92,12 +112,13 @@ class Traits:
 
     outputs: tuple[str, ...] | None = None  # the inputs that have gradients; by default the first
     no_gradient: str = ""  # why there is none, and what to use
-    hessian: bool = False  # offered although a term is not a single element
+    hessian: bool = False  # its function gives one, although a term is not one element on its own
     linear: bool = True
     coupled: bool = False  # rows interact, so calls are never joined or cut
     compiled: bool = True
-    finish: Callable[[float], tuple[float, float, float]] | None = None  # mean -> value, slope, curvature
-    scratch: Callable[[Mapping[str, tuple[int, ...]]], int] | None = None  # shapes -> numbers held meanwhile
+    finish: Finish | None = None  # a last step after the reduction
+    scratch: Callable[[Shapes], int] | None = None  # the numbers that it holds meanwhile
+    work: Callable[[Shapes], int] | None = None  # the numbers that it goes through, if far more than it holds
     hints: Mapping[str, str] = field(default_factory=dict)  # for fields that users may wrongly send
     example: Mapping[str, Any] = field(default_factory=dict)  # where drawn values would not do
 
@@ -115,13 +136,14 @@ class Loss:
     def form(self, **declarations: Declaration) -> Callable[[Function], Function]:
         """Adds a function for other inputs. Several model outputs, or a tuple of inputs, are alternatives."""
         _check(self.name, declarations)
-        self.options |= {name: it for name, it in declarations.items() if isinstance(it, Option)}
+        declared = {name: it for name, it in declarations.items() if isinstance(it, Option)}
+        self.options |= declared
         inputs = {
             name: it if isinstance(it, tuple) else (it,)
             for name, it in declarations.items()
             if not isinstance(it, Option)
         }
-        axes = {declared.axes for alternatives in inputs.values() for declared in alternatives}
+        axes = {it.axes for alternatives in inputs.values() for it in alternatives}
         if axes & {Axes.CLASSES, Axes.EXAMPLE_CLASSES}:
             self.options.setdefault("axis", options.axis())
         if Axes.LABEL in axes:
@@ -130,15 +152,15 @@ class Loss:
 
         def add(function: Function) -> Function:
             parameters = tuple(inspect.signature(function).parameters)
-            if unknown := set(parameters) - {*inputs, *self.options, "counted"}:
+            if unknown := set(parameters) - {*inputs, *self.options, *_OFFERED}:
                 raise TypeError(f"{self.name} takes {', '.join(sorted(unknown))}, which it does not declare")
             for first in firsts:
                 names = [first, *(name for name in inputs if name not in firsts)]
                 outputs = () if self.traits.no_gradient else self.traits.outputs or (first,)
                 for chosen in itertools.product(*(inputs[name] for name in names)):
-                    self.forms.append(
-                        Form(function, dict(zip(names, chosen, strict=True)), outputs, parameters)
-                    )
+                    own = dict(zip(names, chosen, strict=True))
+                    acting = {*declared, *parameters, *_options_of_axes(own)} - own.keys()
+                    self.forms.append(Form(function, own, outputs, parameters, frozenset(acting)))
             return function
 
         return add
@@ -150,7 +172,18 @@ class Loss:
         return [form for form in self.forms if form.first == output]
 
     def has_hessian(self, form: Form) -> bool:
-        return bool(form.outputs) and (self.traits.hessian or form.axes is Axes.TERM)
+        is_elementwise = form.axes is Axes.TERM and not self.traits.coupled
+        return bool(form.outputs) and (self.traits.hessian or is_elementwise)
+
+
+def _options_of_axes(inputs: Mapping[str, Input]) -> Iterator[str]:
+    """The options that the engine applies to such inputs, if their loss has them."""
+    first, *others = (declared.axes for declared in inputs.values())
+    yield "reduction"
+    if first in (Axes.CLASSES, Axes.EXAMPLE_CLASSES):
+        yield "axis"
+    if Axes.LABEL in others or (first is Axes.TERM and "target" in inputs):
+        yield "ignore_index"
 
 
 def _check(name: str, declarations: Mapping[str, Declaration]) -> None:
@@ -172,7 +205,9 @@ def loss(traits: Traits | None = None, /, **declarations: Declaration) -> Callab
     """Registers a function under its own name. Its docstring is a summary, a blank line and the formula.
 
     The function gets, by name, whichever inputs and options it lists, and None for those absent.
-    It may also list `counted`: which terms have a weight, or None if all do.
+    It may also list `sample_weight`; `counted`, which terms have a weight; and `kept`, which of a term's
+    pixels are not ignored. Each is None if all count alike. A root mean square lists `zoom`: None, or
+    a factor for its residuals, with which the engine runs it again if their squares leave float64's range.
     """
 
     def register(function: Function) -> Loss:

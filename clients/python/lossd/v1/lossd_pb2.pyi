@@ -225,7 +225,7 @@ class ListLossesResponse(_message.Message):
     def __init__(self, losses: _Optional[_Iterable[_Union[LossDescription, _Mapping]]] = ...) -> None: ...
 
 class LossDescription(_message.Message):
-    __slots__ = ("name", "family", "summary", "formula", "differentiable", "hessian", "linear", "forms", "inputs", "options", "example", "term", "root", "finish")
+    __slots__ = ("name", "family", "summary", "formula", "differentiable", "hessian", "linear", "forms", "inputs", "options", "example", "term", "root", "finish", "superlinear", "counts_examples", "layouts")
     NAME_FIELD_NUMBER: _ClassVar[int]
     FAMILY_FIELD_NUMBER: _ClassVar[int]
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
@@ -240,6 +240,9 @@ class LossDescription(_message.Message):
     TERM_FIELD_NUMBER: _ClassVar[int]
     ROOT_FIELD_NUMBER: _ClassVar[int]
     FINISH_FIELD_NUMBER: _ClassVar[int]
+    SUPERLINEAR_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_EXAMPLES_FIELD_NUMBER: _ClassVar[int]
+    LAYOUTS_FIELD_NUMBER: _ClassVar[int]
     name: str
     family: str
     summary: str
@@ -254,7 +257,10 @@ class LossDescription(_message.Message):
     term: str
     root: bool
     finish: _struct_pb2.Value
-    def __init__(self, name: _Optional[str] = ..., family: _Optional[str] = ..., summary: _Optional[str] = ..., formula: _Optional[str] = ..., differentiable: bool = ..., hessian: bool = ..., linear: bool = ..., forms: _Optional[_Iterable[_Union[_struct_pb2.ListValue, _Mapping]]] = ..., inputs: _Optional[_Iterable[_Union[InputDescription, _Mapping]]] = ..., options: _Optional[_Iterable[_Union[OptionDescription, _Mapping]]] = ..., example: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., term: _Optional[str] = ..., root: bool = ..., finish: _Optional[_Union[_struct_pb2.Value, _Mapping]] = ...) -> None: ...
+    superlinear: bool
+    counts_examples: _struct_pb2.Value
+    layouts: _containers.RepeatedCompositeFieldContainer[_struct_pb2.ListValue]
+    def __init__(self, name: _Optional[str] = ..., family: _Optional[str] = ..., summary: _Optional[str] = ..., formula: _Optional[str] = ..., differentiable: bool = ..., hessian: bool = ..., linear: bool = ..., forms: _Optional[_Iterable[_Union[_struct_pb2.ListValue, _Mapping]]] = ..., inputs: _Optional[_Iterable[_Union[InputDescription, _Mapping]]] = ..., options: _Optional[_Iterable[_Union[OptionDescription, _Mapping]]] = ..., example: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., term: _Optional[str] = ..., root: bool = ..., finish: _Optional[_Union[_struct_pb2.Value, _Mapping]] = ..., superlinear: bool = ..., counts_examples: _Optional[_Union[_struct_pb2.Value, _Mapping]] = ..., layouts: _Optional[_Iterable[_Union[_struct_pb2.ListValue, _Mapping]]] = ...) -> None: ...
 
 class InputDescription(_message.Message):
     __slots__ = ("name", "description", "required", "differentiable", "kind")
@@ -335,6 +341,18 @@ class GetTensorResponse(_message.Message):
     TENSOR_FIELD_NUMBER: _ClassVar[int]
     tensor: StoredTensor
     def __init__(self, tensor: _Optional[_Union[StoredTensor, _Mapping]] = ...) -> None: ...
+
+class ReadTensorRequest(_message.Message):
+    __slots__ = ("ref",)
+    REF_FIELD_NUMBER: _ClassVar[int]
+    ref: str
+    def __init__(self, ref: _Optional[str] = ...) -> None: ...
+
+class ReadTensorResponse(_message.Message):
+    __slots__ = ("data",)
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    def __init__(self, data: _Optional[bytes] = ...) -> None: ...
 
 class DeleteTensorRequest(_message.Message):
     __slots__ = ("ref",)

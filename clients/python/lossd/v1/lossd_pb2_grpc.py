@@ -64,6 +64,11 @@ class LossServiceStub(object):
                 request_serializer=lossd_dot_v1_dot_lossd__pb2.GetTensorRequest.SerializeToString,
                 response_deserializer=lossd_dot_v1_dot_lossd__pb2.GetTensorResponse.FromString,
                 )
+        self.ReadTensor = channel.unary_stream(
+                '/lossd.v1.LossService/ReadTensor',
+                request_serializer=lossd_dot_v1_dot_lossd__pb2.ReadTensorRequest.SerializeToString,
+                response_deserializer=lossd_dot_v1_dot_lossd__pb2.ReadTensorResponse.FromString,
+                )
         self.DeleteTensor = channel.unary_unary(
                 '/lossd.v1.LossService/DeleteTensor',
                 request_serializer=lossd_dot_v1_dot_lossd__pb2.DeleteTensorRequest.SerializeToString,
@@ -143,6 +148,13 @@ class LossServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadTensor(self, request, context):
+        """Sends a stored tensor back, in pieces.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DeleteTensor(self, request, context):
         """Deletes a stored tensor. Calls that are using it finish.
         """
@@ -197,6 +209,11 @@ def add_LossServiceServicer_to_server(servicer, server):
                     servicer.GetTensor,
                     request_deserializer=lossd_dot_v1_dot_lossd__pb2.GetTensorRequest.FromString,
                     response_serializer=lossd_dot_v1_dot_lossd__pb2.GetTensorResponse.SerializeToString,
+            ),
+            'ReadTensor': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadTensor,
+                    request_deserializer=lossd_dot_v1_dot_lossd__pb2.ReadTensorRequest.FromString,
+                    response_serializer=lossd_dot_v1_dot_lossd__pb2.ReadTensorResponse.SerializeToString,
             ),
             'DeleteTensor': grpc.unary_unary_rpc_method_handler(
                     servicer.DeleteTensor,
@@ -368,6 +385,23 @@ class LossService(object):
         return grpc.experimental.unary_unary(request, target, '/lossd.v1.LossService/GetTensor',
             lossd_dot_v1_dot_lossd__pb2.GetTensorRequest.SerializeToString,
             lossd_dot_v1_dot_lossd__pb2.GetTensorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ReadTensor(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/lossd.v1.LossService/ReadTensor',
+            lossd_dot_v1_dot_lossd__pb2.ReadTensorRequest.SerializeToString,
+            lossd_dot_v1_dot_lossd__pb2.ReadTensorResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -73,8 +73,8 @@ class Cpu(Device):
         )
 
     @contextmanager
-    def all_lanes(self) -> Iterator[None]:
-        torch.set_num_threads(self.lanes)
+    def all_lanes(self, wanted: bool) -> Iterator[None]:
+        torch.set_num_threads(self.lanes if wanted else 1)
         try:
             yield
         finally:

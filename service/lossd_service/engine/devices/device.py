@@ -10,7 +10,7 @@ from torch import Tensor
 from lossd_service.losses import Axes
 
 from ..planning.layout import Shape
-from .copies import Copies
+from .cache import TensorCache
 
 
 class Transfer(Protocol):
@@ -34,7 +34,7 @@ class Device(ABC):
     def __init__(self, lanes: int, budget: int) -> None:
         """`lanes` blocks run at once, and copies of stored tensors may take `budget` bytes."""
         self.lanes = lanes
-        self.copies = Copies(budget)
+        self.copies = TensorCache(budget)
 
     @abstractmethod
     def info(self) -> dict[str, Any]: ...
@@ -66,6 +66,6 @@ class Device(ABC):
         """The type in which a linear model's products are taken."""
         return compute
 
-    def all_lanes(self) -> AbstractContextManager[None]:
+    def all_lanes(self, wanted: bool) -> AbstractContextManager[None]:
         """Gives all of the device to the block of a call that cannot be cut."""
         return nullcontext()

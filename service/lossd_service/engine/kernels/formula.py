@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from lossd.errors import InvalidArgument
 from lossd_service.losses import LOSSES, Axes, Form, Input, Terms
 from lossd_service.losses.inputs import SHARED
 
@@ -36,18 +37,27 @@ class Formula(NamedTuple):
     dtype: str
     transposed: bool  # one axis follows the class axis
     tile: int = 0  # the fixed length of a last axis of terms
+    masked: str = ""  # a target with many values to a term, in which -1 marks those to leave out
 
     @property
     def form(self) -> Form:
         return LOSSES[self.loss].forms[self.form_index]
 
     def __call__(self, arguments: Arguments) -> None:
-        form, weight = self.form, arguments.get("sample_weight")
-        counted = None if weight is None else weight != 0
-        inputs = self.inputs(arguments) | {"counted": counted}
-        terms = form.evaluate(inputs)
+        form, weight, inputs = self.form, arguments.get("sample_weight"), self.inputs(arguments)
+        terms, counted, coupled = form.evaluate(inputs), inputs["counted"], LOSSES[self.loss].traits.coupled
         value, rank = terms.value, terms.value.dim()
-        valid = [*_inputs_valid(form, inputs, rank), *(_all(rule.holds, rank) for rule in terms.rules)]
+        valid = _valid(form, inputs, terms)
+        if coupled and not terms.backward:  # a term's own derivatives say nothing of how it moves the others
+            terms = Terms(value)
+        if (
+            not terms.hessian
+            and (coupled or form.axes is not Axes.TERM)
+            and f"hessians.{form.first}" in arguments
+        ):
+            raise InvalidArgument(
+                f"`hessian` is not offered for {self.loss}: its function gives none", "hessian"
+            )
 
         peaks: dict[Axes, Tensor] = {}  # they carry any NaN, and one reduction fits into the loop that stores
         for key, name, derivative, factor in _derivatives(form, inputs, terms, arguments):
@@ -55,14 +65,14 @@ class Formula(NamedTuple):
             result = self._swapped(name, derivative)
             if factor is not None:
                 result = result * self._swapped(name, _across(factor, derivative))
-            if counted is not None:
+            if counted is not None and self._isolates_ignored:
                 result = torch.where(self._swapped(name, _across(counted, derivative)), result, 0.0)
             arguments[key].copy_(result)
             axes = form.inputs[name].axes
             peaks[axes] = peaks[axes].maximum(result) if axes in peaks else result
         for peak in peaks.values():
             largest = peak.amax(-2) if self.transposed and rank == 2 else _greatest(peak, rank)
-            valid.append(largest == largest)
+            valid.append((largest == largest).all() if coupled else largest == largest)
 
         if valid:
             value = torch.where(functools.reduce(operator.and_, valid), value, math.nan)
@@ -75,6 +85,27 @@ class Formula(NamedTuple):
                 (value.sum(-1, dtype=torch.float64) if self.tile else value).sum(dtype=torch.float64)
             )
 
+    def search(self, arguments: Arguments) -> None:
+        """Leaves NaN only in the `terms` at fault. Where rows interact, one bad row spoils them all."""
+        self(arguments)
+        if LOSSES[self.loss].traits.coupled:
+            inputs, spoilt = self.inputs(arguments), arguments["terms"].isnan()
+            bad = ~functools.reduce(
+                operator.and_, _valid(self.form, inputs, self.form.evaluate(inputs)), spoilt | True
+            )
+            if inputs["counted"] is not None:
+                bad = (
+                    bad & (inputs["counted"] | (not self._isolates_ignored)) | inputs["sample_weight"].isnan()
+                )
+            arguments["terms"].copy_(torch.where(bad if bad.any() else spoilt, math.nan, 0.0))
+
+    @property
+    def _isolates_ignored(self) -> bool:
+        """Whether a term of weight 0 has no bearing on any other."""
+        return not LOSSES[self.loss].traits.coupled or bool(
+            {"counted", "sample_weight"} & {*self.form.parameters}
+        )
+
     def inputs(self, arguments: Arguments) -> dict[str, Any]:
         """The arguments as the loss's function takes them."""
         dtype = getattr(torch, self.dtype)
@@ -83,10 +114,19 @@ class Formula(NamedTuple):
             if declared.axes is not Axes.LABEL and name in arguments:
                 tensor = self._swapped(name, arguments[name])
                 inputs[name] = tensor if tensor.dtype is dtype else tensor.to(dtype)
-        if self.form.axes is Axes.EXAMPLE_CLASSES and not inputs["target"].is_floating_point():
-            rows = inputs[self.form.first]  # what an ignored pixel holds must not count
-            uniform = 1 / rows.new_ones(()).mul(rows.shape[-1])
-            inputs[self.form.first] = torch.where(inputs["target"][..., None] < 0, uniform, rows)
+        inputs["counted"] = arguments["sample_weight"] != 0 if "sample_weight" in arguments else None
+        if self.masked:  # what an ignored pixel holds must not count
+            first, output, target = self.form.first, inputs[self.form.first], inputs[self.masked]
+            inputs["kept"] = kept = target != -1
+            if target.is_floating_point():
+                inputs[first], inputs[self.masked] = (
+                    torch.where(kept, output, 0.5),
+                    torch.where(kept, target, 0.0),
+                )
+            else:
+                inputs[first] = torch.where(
+                    kept[..., None], output, 1 / output.new_ones(()).mul(output.shape[-1])
+                )
         return inputs
 
     def _swapped(self, name: str, tensor: Tensor) -> Tensor:
@@ -113,10 +153,13 @@ class Dot(NamedTuple):
         arguments["gradients.intercept"].copy_(slopes.sum())
 
 
-def _inputs_valid(form: Form, inputs: Mapping[str, Any], rank: int) -> Iterator[Tensor]:
+def _valid(form: Form, inputs: Mapping[str, Any], terms: Terms) -> list[Tensor]:
+    """For each domain and each rule, the terms that keep to it."""
+    rank, valid = terms.value.dim(), list[Tensor]()
     for name, declared in form.inputs.items():
         if name in inputs and declared.axes not in SHARED:
-            yield from _tests(declared, inputs[name], rank)
+            valid += _tests(declared, inputs[name], rank)
+    return valid + [_all(rule.holds, rank) for rule in terms.rules]
 
 
 def _tests(declared: Input, tensor: Tensor, rank: int) -> Iterator[Tensor]:
@@ -166,14 +209,18 @@ def _derivatives(
         yield f"gradients.{name}", name, slopes[at], due
     if f"hessians.{wanted[0][1]}" not in arguments:
         return
-    closed = _each(terms.hessian()) if terms.hessian else None
+    if terms.hessian and terms.backward:
+        bends, bend_due = _each(terms.hessian(factor.expand_as(terms.value))), None
+    else:
+        bends, bend_due = _each(terms.hessian()) if terms.hessian else (), factor
     for at, name in wanted:
-        bend = closed[at] if closed else _autograd_hessian(form, inputs, name)
+        bend = bends[at] if bends else _autograd_hessian(form, inputs, name)
         if "curvature" in arguments:
-            gradient = slopes[at] if due is None else slopes[at] * due
-            yield f"hessians.{name}", name, bend * factor + arguments["curvature"] * gradient * gradient, None
+            gradient = slopes[at] if due is None else slopes[at] * _across(due, slopes[at])
+            bend = bend if bend_due is None else bend * _across(bend_due, bend)
+            yield f"hessians.{name}", name, bend + arguments["curvature"] * gradient * gradient, None
         else:
-            yield f"hessians.{name}", name, bend, factor
+            yield f"hessians.{name}", name, bend, bend_due
 
 
 def _each(derivatives: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:

@@ -9,7 +9,7 @@ import numpy as np
 import pydantic
 
 from lossd.errors import InvalidArgument, NotFound
-from lossd_service.losses import LOSSES, Form, Loss
+from lossd_service.losses import LOSSES, PENALTIES, Loss
 from lossd_service.losses.aliases import FIELD_ALIASES, LOSS_ALIASES, plain
 from lossd_service.losses.options import Option, flag, number
 from lossd_service.losses.registry import MODEL_OUTPUTS
@@ -17,18 +17,42 @@ from lossd_service.losses.registry import MODEL_OUTPUTS
 WEIGHT = "sample_weight"
 LINEAR_INPUTS = ("features", "coefficients", "intercept")
 
-_Names = Annotated[
-    list[str], pydantic.BeforeValidator(lambda names: names.split(",") if isinstance(names, str) else names)
-]
+_LONGEST_OPTION = 500  # characters, since the plan cache keeps them
+
+
+def _items(given: Any) -> Any:
+    """A list, from one value or from its text with commas."""
+    given = given.strip("[] ").split(",") if isinstance(given, str) else given
+    items = [
+        it.strip() if isinstance(it, str) else it
+        for it in (given if isinstance(given, tuple | list) else [given])
+    ]
+    return [it for it in items if it != ""]
+
+
+_Names, _Axes = (
+    Annotated[list[str], pydantic.BeforeValidator(_items)],
+    Annotated[list[int], pydantic.BeforeValidator(_items)],
+)
 _COMMON = {
     "scale": number(1.0, "Multiplies the value, the terms, the penalty and the derivatives."),
     "dtype": Option(Literal["float64", "float32"], None, "The type to compute in and to return arrays in."),
+    "keep_axes": Option(
+        _Axes, None, "Also return `sums`, `counts` and `values` along these axes of the terms."
+    ),
 }
-_GRADIENT = {"wrt": Option(_Names, None, "Which gradients to return; by default the model's outputs.")}
-_HESSIAN = flag("Also return the diagonal of the second derivative.")
+GRADIENT_OPTIONS = {
+    "wrt": Option(_Names, None, "Which gradients to return; by default the model's outputs."),
+    "hessian": flag("Also return the diagonal of the second derivative."),
+}
+_FINISH = Option(
+    bool, True, "Takes the loss's last step. Without it, `value` is the reduced sum of the terms."
+)
 _PENALTIES = {
-    "l1": number(0.0, "Adds l1·Σ|w| over `coefficients`.", needs="features", ge=0),
-    "l2": number(0.0, "Adds l2·½Σw² over `coefficients`.", needs="features", ge=0),
+    name: number(
+        0.0, f"Adds this much of `{penalty.name}`, summed over `coefficients`.", needs="features", ge=0
+    )
+    for name, penalty in PENALTIES.items()
 }
 
 
@@ -48,7 +72,7 @@ def find_loss(name: str) -> Loss:
     aliases = {plain(ours): f"`{ours}`" for ours in LOSSES} | LOSS_ALIASES
     if alias := aliases.get(plain(name[:100])):
         advice = f"here it is {alias}"
-    elif near := difflib.get_close_matches(name[:100].lower(), LOSSES, cutoff=0.5):
+    elif near := difflib.get_close_matches(name[:100].lower(), LOSSES, cutoff=0.75):
         advice = f"did you mean {listed(near, 'or')}?"
     else:
         advice = "GET /v1/losses or `lossd losses` lists them"
@@ -63,7 +87,8 @@ def input_names(loss: Loss) -> tuple[str, ...]:
 
 @functools.cache
 def options_of(loss: Loss) -> dict[str, Option]:
-    found = loss.options | _COMMON | _GRADIENT | {"hessian": _HESSIAN}
+    found = loss.options | _COMMON | GRADIENT_OPTIONS
+    found |= {"finish": _FINISH} if loss.traits.finish else {}
     return found | _PENALTIES if loss.linear_forms() else found
 
 
@@ -104,8 +129,18 @@ def check_names(loss: Loss, names: Iterable[str]) -> None:
         raise InvalidArgument(f"{loss.name} has no field {quoted(name)}; {advice}", name[:100])
 
 
-def check_options(loss: Loss, given: Mapping[str, Any], inputs: Collection[str]) -> dict[str, Any]:
+def check_places(loss: Loss, inputs: Collection[str], options: Collection[str]) -> None:
+    for stray in {*inputs}.difference(input_names(loss)) | {*options}.difference(options_of(loss)):
+        raise InvalidArgument(f"{loss.name} does not take {quoted(stray)} in this place", stray)
+
+
+def check_options(
+    loss: Loss, gradient: bool, given: Mapping[str, Any], inputs: Collection[str]
+) -> dict[str, Any]:
     """Every option's value, with the defaults filled in."""
+    for name, value in given.items():
+        if isinstance(value, str | tuple) and len(str(value)) > _LONGEST_OPTION:
+            raise InvalidArgument(f"{name} is longer than {_LONGEST_OPTION} characters", name)
     try:
         values = dict(options_model(loss).model_validate(given))
     except pydantic.ValidationError as invalid:
@@ -120,6 +155,10 @@ def check_options(loss: Loss, given: Mapping[str, Any], inputs: Collection[str])
         option = options_of(loss)[name]
         if option.needs and option.needs not in inputs and values[name] != option.default:
             raise InvalidArgument(f"`{name}` applies only to a call with `{option.needs}`", name)
+        if name in GRADIENT_OPTIONS and not gradient and values[name]:
+            raise InvalidArgument(
+                f"`{name}` applies only to a call for gradients, such as /v1/gradient", name
+            )
         if option.gap and option.gap[0] < values[name] < option.gap[1]:
             low, high = option.gap
             raise InvalidArgument(
@@ -133,27 +172,6 @@ def _choices(option: Option) -> str:
     return f": {listed(choices, 'or')}. {option.description}" if choices else f". {option.description}"
 
 
-def candidate_forms(loss: Loss, names: Collection[str]) -> list[Form]:
-    """The forms that take these inputs. Shapes decide between them."""
-    firsts = list(dict.fromkeys(form.first for form in loss.forms))
-    linear = [name for name in LINEAR_INPUTS if name in names] if loss.linear_forms() else []
-    given = [name for name in firsts if name in names] + linear[:1]
-    if len(given) > 1:
-        raise InvalidArgument(f"{listed(given)} exclude each other: give one of them", given[1])
-    if not given:
-        raise InvalidArgument(f"{loss.name} needs {listed(firsts, 'or')}", firsts[0])
-    forms = loss.linear_forms() if linear else [form for form in loss.forms if form.first == given[0]]
-    for form in forms:
-        needed = [*(LINEAR_INPUTS[:2] if linear else ()), *form.required[1:]]
-        if missing := [name for name in needed if name not in names]:
-            raise InvalidArgument(f"{loss.name} needs {listed(missing)}", missing[0])
-    own = set(names) - {WEIGHT, *linear}
-    if fitting := [form for form in forms if own <= form.inputs.keys()]:
-        return fitting
-    extra = min(own - forms[0].inputs.keys())
-    raise InvalidArgument(f"`{extra}` does not go with `{given[0]}`", extra)
-
-
 def input_value(name: str, value: Any) -> np.ndarray:
     """An input that may have come as a single number, or as its text."""
     if isinstance(value, np.ndarray):
@@ -164,12 +182,13 @@ def input_value(name: str, value: Any) -> np.ndarray:
         raise InvalidArgument(f"{name} is {quoted(value)}, but needs numbers or a ref", name) from None
 
 
-def option_value(name: str, value: Any) -> Any:
+def option_value(loss: Loss, name: str, value: Any) -> Any:
     """An option as something hashable, since plans are looked up by it."""
-    if isinstance(value, np.ndarray) and value.size == 1 and not value.ndim:
-        return value.item()
-    if name == "wrt" and isinstance(value, list | tuple) and all(isinstance(it, str) for it in value):
+    is_list = options_of(loss)[name].type in (_Names, _Axes)
+    if isinstance(value, np.ndarray) and value.ndim <= is_list and value.size <= _LONGEST_OPTION:
+        value = value.tolist()
+    if is_list and isinstance(value, list | tuple) and all(isinstance(it, str | int | float) for it in value):
         return tuple(value)
     if value is None or isinstance(value, str | int | float):
         return value
-    raise InvalidArgument(f"{name} takes {'a list of names' if name == 'wrt' else 'a single value'}", name)
+    raise InvalidArgument(f"{name} takes {'a short list' if is_list else 'a single value'}", name)

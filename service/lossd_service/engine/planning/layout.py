@@ -18,7 +18,6 @@ from lossd_service.losses.inputs import SHARED
 from .fields import WEIGHT
 
 Shape = tuple[int, ...]
-Block = tuple[slice, slice]
 
 
 @dataclass(slots=True)
@@ -26,7 +25,7 @@ class Layout:
     terms: Shape
     rows: int
     inner: int = 1
-    examples: int = 1
+    example_axes: int = 1  # how many leading axes of the terms run over examples
     classes: int = 0
     transposed: bool = False  # in the kernel's inputs, one axis follows the class axis
     keeps_inner: bool = False  # that axis is `inner`; otherwise kernels get the grid flattened
@@ -48,16 +47,12 @@ class Layout:
         return (-1, *event, self.inner) if self.keeps_inner else (-1, *event)
 
 
-def cut(rows: int, inner: int, terms: int) -> list[Block]:
-    """The grid in order, in blocks of about `terms` terms."""
-    if inner <= terms:
-        step = terms // inner
-        return [(slice(start, min(start + step, rows)), slice(0, inner)) for start in range(0, rows, step)]
-    return [
-        (slice(row, row + 1), slice(start, min(start + terms, inner)))
-        for row in range(rows)
-        for start in range(0, inner, terms)
-    ]
+class NearMiss(InvalidArgument):
+    """Shapes that would fit with a small change, so this is the error to show if no form fits."""
+
+
+def describe_classes(classes: int) -> str:
+    return f"there are {classes} classes (0 to {classes - 1})"
 
 
 def alike(one: Shape, other: Shape) -> bool:
@@ -84,12 +79,12 @@ def lay_out(form: Form, shapes: Mapping[str, Shape], axis: int | None, rows: int
         else:
             fits, event = expected[axes]
             if not any(alike(given, one) for one in fits) and not (0 in shape and 0 in given):
-                advice = _other_axis(shape, given) if axes is Axes.LABEL else ""
-                raise _misfit(name, given, f"{fits[0]} to go with {first} of shape {shape}{advice}")
+                error = _misfit(name, given, f"{fits[0]} to go with {first} of shape {shape}")
+                raise _with_other_axis(error, shape, given) if axes is Axes.LABEL else error
             if event is not None:
                 layout.events[name] = event
             if form.axes is Axes.TERM and given == layout.terms[:-1] and not layout.spread:
-                layout.terms = given
+                layout.terms, layout.example_axes = given, len(given[:1])
     if form.axes is Axes.TERM and layout.rows:
         layout.rows = rows or _rows_without_copying(layout)
         layout.inner = math.prod(layout.terms) // layout.rows
@@ -107,18 +102,18 @@ def _geometry(form: Form, shape: Shape, axis: int | None) -> tuple[Layout, _Expe
     if form.axes in (Axes.CLASSES, Axes.EXAMPLE_CLASSES):
         if shape == (0,):  # an empty list cannot show its classes
             anything: _Expected = {axes: ([shape], ()) for axes in Axes}
-            return Layout(shape, 0, examples=0), anything
+            return Layout(shape, 0), anything
         at = _class_axis(form.first, shape, axis)
         before, classes, after = shape[:at], shape[at], shape[at + 1 :]
         inner, examples = math.prod(after), math.prod(before)
         if form.axes is Axes.CLASSES:
-            layout = Layout((*before, *after), examples, inner, examples, classes, inner > 1, inner > 1)
+            layout = Layout((*before, *after), examples, inner, at, classes, inner > 1, inner > 1)
             event, labels = (classes,), ()
         else:
             examples, outer, tail = math.prod(before[:1]), math.prod(before[1:]), (inner,) * (inner > 1)
             if examples and not outer * inner:
                 raise InvalidArgument(f"{form.first} has shape {shape}, so its rows are empty", form.first)
-            layout = Layout(before[:1], examples, 1, examples, classes, inner > 1)
+            layout = Layout(before[:1], examples, 1, len(before[:1]), classes, inner > 1)
             event, labels = (outer, classes, *tail), (outer, *tail)
         expected[Axes.LABEL] = [(*before, *after), (*before, 1, *after)], labels
         expected[Axes.PER_CLASS] = [(classes,)], None
@@ -134,7 +129,7 @@ def _geometry(form: Form, shape: Shape, axis: int | None) -> tuple[Layout, _Expe
             event = (math.prod(event),)
         if math.prod(terms) and not math.prod(event):
             raise InvalidArgument(f"{form.first} has shape {shape}, so its rows are empty", form.first)
-        layout = Layout(terms, math.prod(terms), examples=math.prod(shape[:1]))
+        layout = Layout(terms, math.prod(terms), example_axes=len(terms[:1]))
         if form.axes is Axes.SEQUENCE and event:
             layout.classes = shape[_class_axis(form.first, shape, -1)]
     expected[Axes.TERM] = [layout.terms], ()
@@ -162,11 +157,11 @@ def _class_axis(name: str, shape: Shape, axis: int | None) -> int:
     return axis % len(shape)
 
 
-def _other_axis(shape: Shape, labels: Shape) -> str:
+def _with_other_axis(error: InvalidArgument, shape: Shape, labels: Shape) -> InvalidArgument:
     for axis in range(len(shape)):
         if labels in ((*shape[:axis], *shape[axis + 1 :]), (*shape[:axis], 1, *shape[axis + 1 :])):
-            return f"; these labels would fit axis={axis}"
-    return ""
+            return NearMiss(f"{error.message}; these labels would fit axis={axis}", error.field)
+    return error
 
 
 def _place_weight(layout: Layout, given: Shape) -> None:
@@ -178,7 +173,8 @@ def _place_weight(layout: Layout, given: Shape) -> None:
         if leading == terms[: len(leading)]:
             layout.spread[WEIGHT] = (*leading, *(1,) * (len(terms) - len(leading)))
             return
-    raise _misfit(WEIGHT, given, f"{terms}, the shape of the terms, or that of their leading axes")
+    error = _misfit(WEIGHT, given, f"{terms}, the shape of the terms, or that of their leading axes")
+    raise NearMiss(error.message, WEIGHT)
 
 
 def _place_column(layout: Layout, name: str, given: Shape, shape: Shape) -> None:

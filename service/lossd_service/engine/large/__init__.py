@@ -1,0 +1,1 @@
+"""Large calls, run a block at a time on threads."""

@@ -1,0 +1,1 @@
+"""A linear model in front of any loss."""

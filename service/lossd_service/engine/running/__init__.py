@@ -1,1 +1,0 @@
-"""Running jobs: small ones joined on the event loop, large ones cut into blocks on threads."""

@@ -1,0 +1,1 @@
+"""Small calls, run many at a time on the event loop."""
