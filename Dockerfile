@@ -1,8 +1,8 @@
 # docker build -t lossd .
-# docker build -t lossd:cuda --build-arg BASE=nvidia/cuda:13.0.1-devel-ubuntu24.04 .
+# docker build -t lossd:cuda --build-arg DEVICE=cuda .
 ARG BASE=debian:bookworm-slim
 
-# g++ and Python's headers stay in the image, since kernels are compiled for the processor that it runs on.
+# g++ stays in the image for the less usual kernels, and Python's headers for a GPU's.
 FROM ${BASE} AS system
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
@@ -16,14 +16,25 @@ ENV PATH=/opt/lossd/bin:$PATH PIP_NO_CACHE_DIR=1
 WORKDIR /source
 
 # torch has a layer to itself, so that a change to lossd does not fetch it again.
-# PyTorch's index of CPU wheels makes the CPU image gigabytes smaller: see docs/deployment.md.
+# The usual wheel brings gigabytes of CUDA libraries, which are all that a GPU needs beside its driver.
+ARG DEVICE=
 ARG TORCH_INDEX=
 COPY constraints.txt ./
-RUN pip install -c constraints.txt ${TORCH_INDEX:+--extra-index-url "$TORCH_INDEX"} torch
+RUN if [ "$DEVICE" = cuda ] || [ -n "${CUDA_VERSION:-}" ]; then \
+        pip install -c constraints.txt ${TORCH_INDEX:+--extra-index-url "$TORCH_INDEX"} torch; \
+    else \
+        pip install -c constraints.txt --no-deps --index-url "${TORCH_INDEX:-https://download.pytorch.org/whl/cpu}" torch; \
+    fi
 COPY pyproject.toml README.md ./
 COPY clients/python clients/python
 COPY service service
 RUN pip install -c constraints.txt '.[server,otel]'
+
+# Kernels go into the installation, where no volume hides them. AVX2's run wherever the image is taken.
+ARG LOSSES=
+RUN install -d /opt/lossd/share/lossd/kernels \
+    && if [ "$(uname -m)" = x86_64 ]; then export ATEN_CPU_CAPABILITY=avx2; fi \
+    && lossd compile --kernel-cache /opt/lossd/share/lossd/kernels $LOSSES
 
 FROM system
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp lossd \
