@@ -1,45 +1,31 @@
 """Compiled kernels against eager ones, over the registry and on every device present."""
 
+import itertools
 import math
 
 import numpy as np
 import pytest
 import torch
 from losses.calls import FORMS, Case, draw, per_term, weights
-from losses.driver import Driver, full_call, same
+from losses.driver import full_call, same
 
 from lossd.errors import InvalidArgument
-from lossd_service.engine.kernels import cache, lowering
-from lossd_service.engine.running import joined
+from lossd_service.engine.kernels import elementary, gpu
+from lossd_service.engine.kernels.formula import Formula
+from lossd_service.engine.kernels.variant import Sizes, Variant
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
-# A build takes seconds, so each function is compiled in one of its forms.
+# A build takes a second, so each function is compiled in one of its forms.
 COMPILED = list({case.form.function: case for case in FORMS[::-1] if case.loss.traits.compiled}.values())
 
 
-def both(driver, call):
-    """The call's outcome from the compiled kernel, and from the eager one that served before it."""
-    (eager,) = driver.together([call])
-    assert {path for path, _ in driver.ran} == {"eager"}
+def both(driver, eager, call):
+    """The call's outcome from the compiled kernel, and from the eager one."""
+    driver.together([call])
     driver.engine.kernels.wait()
     (compiled,) = driver.together([call])
     assert {path for path, _ in driver.ran} == {"compiled"}
-    return compiled, eager
-
-
-@pytest.fixture
-def compiling(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "WORTH_COMPILING", -1)
-    drivers = []
-
-    def start(device="cpu", small=0):
-        monkeypatch.setattr(joined, "SMALL", small)
-        drivers.append(Driver(device, tmp_path, small_blocks=False))
-        return drivers[-1]
-
-    yield start
-    for driver in drivers:
-        driver.close()
+    return compiled, *eager.together([call])
 
 
 def narrowed(fields):
@@ -52,16 +38,14 @@ def narrowed(fields):
 @pytest.mark.compiled
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("case", COMPILED, ids=str)
-def test_every_loss_compiles_and_agrees(case, device, compiling):
+def test_every_loss_compiles_and_agrees(case, device, compiling, eager):
     """Losses take turns at the two types, and at narrow rows, which are turned, and wide ones."""
     turn = COMPILED.index(case)
     fields = draw(case, 1024, 5 if turn % 4 < 2 else 41) | {"sample_weight": weights(1024)}
     fields[case.form.first][1] = math.nan  # under weight 0
     fields, tolerance = (narrowed(fields), 2e-5) if turn % 2 else (fields, 1e-12)
     driver = compiling(device)
-    if case.loss.traits.finish:
-        driver.together([(case.name, False, fields)])
-    same(*both(driver, full_call(case, fields)), tolerance)
+    same(*both(driver, eager, full_call(case, fields)), tolerance)
 
     for name in per_term(case, fields):
         if fields[name].dtype.kind == "f":
@@ -72,10 +56,11 @@ def test_every_loss_compiles_and_agrees(case, device, compiling):
             assert outcome.message.startswith(f"{name}[102")
 
 
-def test_joined_calls_compile_once_and_the_cache_serves_the_next_engine(compiling):
+@pytest.mark.compiled
+def test_joined_calls_compile_once_and_the_cache_serves_the_next_engine(compiling, eager):
     case = Case("cross_entropy", 0, {"label_smoothing": 0.1})
     driver = compiling(small=1 << 15)
-    same(*both(driver, full_call(case, draw(case))))
+    same(*both(driver, eager, full_call(case, draw(case))))
 
     # Other sizes and another number, on a new engine.
     case, later = case._replace(options={"label_smoothing": 0.3}), compiling(small=1 << 15)
@@ -88,14 +73,38 @@ def test_joined_calls_compile_once_and_the_cache_serves_the_next_engine(compilin
     assert result.value == pytest.approx(expected.item(), rel=1e-13)
 
 
-def test_without_a_compiler_eager_keeps_serving(compiling, monkeypatch, caplog):
-    monkeypatch.setenv("CXX", "/no/such/compiler")
-    driver = compiling()
-    for _ in range(2):
-        assert driver.loss("mae", prediction=[1, 2, 3], target=[3, 5, 1]).sum == 7
-        driver.engine.kernels.wait()
-    assert driver.ran == {("eager", "cpu")}
-    assert "stays eager" in caplog.text
+@pytest.mark.compiled
+@pytest.mark.parametrize("classes", [10, 1000])
+def test_weights_terms_and_reductions_share_a_kernel(classes, compiling, eager):
+    case, driver = Case("cross_entropy", 0, {}), compiling()
+    fields = narrowed(draw(case, 256, classes))
+    for more in itertools.product(["mean", "sum", "none"], [None, weights(256)], [1.0, 0.5]):
+        chosen = dict(zip(["reduction", "sample_weight", "scale"], more, strict=True))
+        same(*both(driver, eager, (case.name, True, fields | chosen)), 2e-6)
+    assert driver.engine.kernels.info()["ready"] == 1
+
+
+@pytest.mark.compiled
+def test_a_very_long_row_loses_no_digits_in_its_sum(compiling):
+    classes, driver = 2_000_003, compiling()
+    logits = np.full((2, classes), -0.1, np.float32)
+    logits[:, 0] = 0
+    result = driver.settled("cross_entropy", logits=logits, target=np.zeros(2, int))
+    assert driver.ran == {("compiled", "cpu")}
+    assert result.value == pytest.approx(math.log1p((classes - 1) * math.exp(logits[0, 1])), abs=2e-5)
+
+
+@pytest.mark.compiled
+def test_a_gpu_s_way_to_compile_works_for_any_length():
+    formula, number = Formula("mse", 0, (), "float32", False), torch.zeros((), dtype=torch.float64)
+    arguments = dict.fromkeys(["prediction", "target", "gradients.prediction"], torch.zeros(1))
+    variant = Variant.of(formula, arguments | {"factor": number, "sum": number})._replace(device="cpu:0")
+    run = gpu.compiled(variant)
+    for rows in (1, 50):
+        variant.check(run, Sizes(rows, 1, 1))
+    with torch.profiler.profile() as profile:
+        run(variant.sample(Sizes(70, 1, 1)))
+    assert "aten::sub" not in {event.name for event in profile.events()}
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -108,14 +117,17 @@ def test_written_out_functions_are_accurate(name, dtype):
     edges = torch.tensor([0, 1, math.inf, math.nan])
     x = torch.cat([sizes, torch.linspace(0, 4, 50_000), torch.linspace(4, 800, 50_000), edges]).to(dtype)
     x = torch.cat([x, -x])
-    got = lowering.WRITTEN_OUT[getattr(torch.ops.aten, name).default](x)
+    got = elementary.WRITTEN_OUT[name](x)
     with np.errstate(all="ignore"):
         expected = getattr(np, name)(x.numpy().astype(np.longdouble)).astype(got.numpy().dtype)
-    np.testing.assert_allclose(got, expected, rtol=4 * limits.eps, atol=3 * limits.tiny)
+    np.testing.assert_allclose(got, expected, rtol=4 * limits.eps, atol=limits.tiny * limits.eps)
 
 
+@pytest.mark.compiled
 @pytest.mark.parametrize("bounds", [(), (0.0, math.inf, -math.inf), (math.nan, 0.0), (1.0, 2.0, 3.0)])
 def test_nan_to_num_is_torch_s(bounds):
+    from lossd_service.engine.kernels.trace import SIMPLER
+
     x = torch.tensor([0.5, math.nan, math.inf, -math.inf])
-    got = lowering.SIMPLER[torch.ops.aten.nan_to_num.default](x, *bounds)
+    got = SIMPLER[torch.ops.aten.nan_to_num.default](x, *bounds)
     np.testing.assert_array_equal(got, x.nan_to_num(*bounds))

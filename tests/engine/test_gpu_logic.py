@@ -1,10 +1,11 @@
 """The GPU's way through the engine, with host memory standing in for the GPU's, so that it runs anywhere.
 
-It covers staging, tiles, resident tensors, fused kernels and faults. test_gpu.py has CUDA itself.
+It covers staging, tiles, resident tensors, Triton and faults. test_gpu.py has CUDA itself.
 """
 
 import contextlib
 import math
+import os
 from types import SimpleNamespace
 from unittest import mock
 
@@ -16,7 +17,7 @@ from losses.calls import FORMS, draw, weights
 from losses.driver import Driver, close, same
 from raw_clients import eventually
 
-from lossd.errors import InvalidArgument, Unavailable
+from lossd.errors import Unavailable
 from lossd.tensors import BFLOAT16
 from lossd_service.engine.devices import cuda
 from lossd_service.engine.devices.arrays import torch_dtype
@@ -61,13 +62,12 @@ def with_triton(gpu, monkeypatch, tmp_path):
 
     def as_if(formula, arguments):
         return on_host(formula, arguments)._replace(
-            device="cpu:0", width=next(iter(arguments.values())).shape[-1]
+            device="cpu:0", width=arguments[formula.form.first].shape[-1]
         )
 
     monkeypatch.setattr(Variant, "of", as_if)
-    monkeypatch.setattr(torch.cuda, "get_device_name", str)
     monkeypatch.setattr(gpu.engine.kernels, "_directory", tmp_path)
-    monkeypatch.setattr(gpu.engine.kernels, "_run_child", mock.Mock(side_effect=RuntimeError))
+    monkeypatch.setattr(os, "environ", os.environ.copy())
 
     def settled(loss, **fields):
         result = gpu.settled(loss, **fields)
@@ -100,19 +100,6 @@ def test_linear_models_give_the_hosts_numbers(case, gpu, host):
     for features in (fields["features"], gpu.put(fields["features"])):
         same(gpu.full(case, fields | {"features": features}), host.full(case, fields))
         assert gpu.ran == {("eager", "cuda:0")}
-
-
-@pytest.mark.triton
-def test_a_linear_model_with_one_output_is_fused(gpu, with_triton):
-    x, y, w = torch.randn(2100, 500), torch.randint(2, (2100,)), (torch.randn(500) / 9).requires_grad_()
-    (value := F.binary_cross_entropy_with_logits(x @ w + 0.5, y.float())).backward()
-    call = {"features": gpu.put(x.numpy()), "target": gpu.put(y.numpy()), "coefficients": w.detach().numpy()}
-    gpu.engine.gpu.resident_elements = 1 << 20
-    result = with_triton("logistic", intercept=0.5, **call)
-    assert result.value == pytest.approx(value.item(), rel=1e-5)
-    close(result.gradients["coefficients"], w.grad, 1e-5)
-    with pytest.raises(InvalidArgument, match=r"target\[7\] is 2"):
-        gpu.gradient("logistic", intercept=0.5, **call | {"target": np.where(np.arange(2100) == 7, 2, y)})
 
 
 @pytest.mark.triton

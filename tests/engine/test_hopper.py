@@ -14,10 +14,9 @@ import torch
 from losses.calls import FORMS, draw
 
 from lossd_service.engine.devices.cuda import Cuda
-from lossd_service.engine.kernels import triton as handwritten
 from lossd_service.engine.kernels.variant import Variant
 from lossd_service.engine.planning.plan import make_plan
-from lossd_service.losses import LOSSES, Axes
+from lossd_service.losses import Axes
 
 pytestmark = pytest.mark.triton
 COMPILED = [case for case in FORMS if case.index == 0 and case.loss.traits.compiled]
@@ -36,7 +35,7 @@ def without_the_interpreter(function, cache):
 
 
 def test_the_handwritten_kernels_compile(tmp_path):
-    assert without_the_interpreter(compile_handwritten, tmp_path) == [True] * 4
+    assert without_the_interpreter(compile_handwritten, tmp_path) == [True] * 2
 
 
 def test_inductor_s_kernels_compile_and_an_elementwise_loss_is_one_pass(tmp_path):
@@ -59,10 +58,10 @@ def has_binary(kernel, types, constants, warps=4):
 
 def compile_handwritten():
     """Runs each launcher with a launch that only compiles."""
-    from test_triton import dot_variant, run_softmax
+    from test_triton import run_softmax
     from triton.runtime.jit import mangle_type
 
-    from lossd_service.engine.kernels.triton import dot, softmax
+    from lossd_service.engine.kernels.triton import softmax
 
     built = []
 
@@ -79,14 +78,11 @@ def compile_handwritten():
 
             return launch
 
-    softmax._cross_entropy, dot._dot = Compiling(softmax._cross_entropy), Compiling(dot._dot)
+    softmax._cross_entropy = Compiling(softmax._cross_entropy)
     target, weight = torch.zeros(2, dtype=torch.int64), torch.ones(2, dtype=torch.float64)
     run_softmax(torch.ones(2, 4096), target, class_weight=torch.ones(4096))
     options = {"label_smoothing": 0.1, "softcap": 9.0, "logit_scale": 2.0}
     run_softmax(torch.ones(2, 50257).bfloat16(), target, sample_weight=weight, **options)
-    for name, dtype in ("logistic", "float32"), ("log_cosh", "float64"):
-        variant, shapes = dot_variant(LOSSES[name], LOSSES[name].forms[0], dtype)
-        handwritten.make(variant)(variant.sample(shapes))
     return built
 
 
@@ -117,7 +113,7 @@ def inductor_s_source(case):
     from torch._inductor import config
     from torch._inductor.graph import GraphLowering
 
-    from lossd_service.engine.kernels import build, lowering
+    from lossd_service.engine.kernels import lowering, trace
 
     class Written(BaseException):
         pass
@@ -125,9 +121,7 @@ def inductor_s_source(case):
     def stop(graph):
         raise Written(graph.codegen()[0].value)
 
-    traced = build.trace(*gpu_variant(case)).module(check_guards=False)
-    traced.graph.set_codegen(torch.fx.graph.CodeGen())
-    traced.recompile()
+    traced = trace.trace(gpu_variant(case))
     with (
         config.patch(lowering.SETTINGS | {"cpu_backend": "triton", "force_disable_caches": True}),
         mock.patch.object(GraphLowering, "compile_to_module", stop),
@@ -153,8 +147,8 @@ def gpu_variant(case):
     arguments = {name: torch.from_numpy(it.reshape(-1, tile) if tile else it) for name, it in arrays.items()}
     arguments |= {key: arguments[it.input] for key, it in plan.derivatives.items()}
     arguments |= dict.fromkeys([*plan.numbers, "factor", "sum"], torch.zeros((), dtype=torch.float64))
-    variant = Variant.of(plan.formula._replace(tile=tile), arguments)._replace(device="cpu:0")
-    return variant, {name: tuple(tensor.shape) for name, tensor in arguments.items()}
+    variant = Variant.of(plan.formula._replace(tile=tile), arguments)
+    return variant._replace(device="cpu:0", width=1024)
 
 
 if __name__ == "__main__":

@@ -6,11 +6,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from lossd_service.engine.kernels import triton as handwritten
-from lossd_service.engine.kernels.formula import Dot, Formula
-from lossd_service.engine.kernels.variant import Variant
-from lossd_service.losses import LOSSES, Axes
-
 DEVICE = "cuda:0" if torch.cuda.is_available() else "cpu"
 
 pytestmark = [pytest.mark.triton, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
@@ -93,45 +88,3 @@ def test_cross_entropy_at_infinities(classes):
     assert not gradient[0].any()
     assert gradient[1, [0, 1, -1]].tolist() == [-1, 0, 1]
     assert gradient[4, :3].tolist() == [-0.5, 0.5, 0]
-
-
-def dot_variant(loss, form, dtype):
-    numbers = [name for name in form.parameters if name in loss.options and loss.options[name].type is float]
-    numbers = [name for name in numbers if not loss.options[name].neutral and loss.options[name].default]
-    flags = [name for name in form.parameters if name in loss.options and loss.options[name].type is bool]
-    formula = Formula(loss.name, loss.forms.index(form), tuple((it, True) for it in flags), dtype, False)
-    shapes = {"features": (130, 37), "coefficients": (37,), "intercept": ()}
-    shapes |= dict.fromkeys([*form.required[1:], "sample_weight"], (130,))
-    wide = dict.fromkeys([*numbers, "factor", "sum", "gradients.intercept"], ()) | {
-        "gradients.coefficients": (37,)
-    }
-    arguments = [(name, getattr(torch, dtype), len(shape)) for name, shape in shapes.items()]
-    arguments += [(name, torch.float64, len(shape)) for name, shape in wide.items()]
-    return Variant(Dot(formula), tuple(arguments), DEVICE), shapes | wide
-
-
-ELEMENTWISE = [
-    pytest.param(loss, form, id=loss.name)
-    for loss in LOSSES.values()
-    for form in loss.linear_forms()
-    if form.axes is Axes.TERM and form.outputs
-]
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize(("loss", "form"), ELEMENTWISE)
-def test_fused_linear_model_agrees_with_the_definition(loss, form, dtype):
-    variant, shapes = dot_variant(loss, form, dtype)
-    variant.check(handwritten.make(variant), shapes)
-
-
-def test_the_check_refuses_a_wrong_kernel():
-    variant, shapes = dot_variant(LOSSES["logistic"], LOSSES["logistic"].forms[0], "float32")
-    kernel = handwritten.make(variant)
-
-    def slightly_wrong(arguments):
-        kernel(arguments)
-        arguments["gradients.coefficients"][-1] *= 1.01
-
-    with pytest.raises(RuntimeError, match=r"gradients\.coefficients"):
-        variant.check(slightly_wrong, shapes)

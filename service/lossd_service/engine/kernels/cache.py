@@ -1,33 +1,25 @@
 """The kernels of one worker: eager at once, and compiled in the background once they are worth it."""
 
-import hashlib
-import inspect
 import logging
-import os
-import pickle
-import platform
 import shutil
-import subprocess
 import sys
+import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-
-import torch
-from numpy._core._multiarray_umath import __cpu_features__
 
 from lossd_service.losses import LOSSES
 
-from . import triton
-from .formula import Arguments, Dot, Formula
-from .library import Library
-from .variant import Run, Shapes, Variant
+from . import builder, gpu, library, names, triton
+from .formula import Arguments, Formula
+from .general import adapted, generalised
+from .variant import Run, Variant
 
 log = logging.getLogger("lossd.kernels")
 
 WORTH_COMPILING = 0.1  # seconds spent in a variant's eager kernel
+WORTH_WIDENING = 10  # seconds spent in a kernel that was built for narrower vectors than this processor's
 MOST_COMPILED = 512
-_INDEX_LIMIT = 2**31  # Inductor's kernels may index with 32 bits
+INSTALLED = Path(sys.prefix, "share", "lossd", "kernels")  # an image's own, which no volume hides
 
 
 class Kernel:
@@ -35,152 +27,144 @@ class Kernel:
 
     def __init__(self, variant: Variant, owner: "Kernels") -> None:
         self.variant = variant
-        self.path = "triton" if variant.device != "cpu" and triton.covers(variant) else "compiled"
         self.compiled: Run | None = None
-        self.requested = self.building = False
+        self.path = "triton" if variant.device != "cpu" and triton.covers(variant) else "compiled"
+        self.settled = self.building = False  # once settled, it gets no quicker
+        self.seconds = 0.0  # that a build could have saved much of
         self._owner = owner
-        self._eager_time = 0.0
 
     def __call__(self, arguments: Arguments) -> str:
-        if self.compiled and (self.path == "triton" or next(iter(arguments.values())).numel() < _INDEX_LIMIT):
-            self.compiled(arguments)
-            return self.path
-        started = time.thread_time()
-        self.variant.formula(arguments)
-        self._eager_time += time.thread_time() - started
-        if self._eager_time > WORTH_COMPILING:
-            self._owner.request(self, arguments)
-        return "eager"
+        compiled = self.compiled
+        if self.settled:
+            (compiled or self.variant.formula)(arguments)
+        else:
+            started = time.thread_time()
+            (compiled or self.variant.formula)(arguments)
+            self.seconds += time.thread_time() - started
+            if self.seconds > (WORTH_WIDENING if compiled else WORTH_COMPILING):
+                self._owner.request(self)
+        return self.path if compiled else "eager"
 
 
 class Kernels:
-    def __init__(self, directory: Path | None, threads: int) -> None:
-        self.compiled: set[Formula | Dot] = set()  # in some variant
+    def __init__(self, directory: Path | None, _threads: int = 0) -> None:
+        """With no directory, all stay eager."""
+        self.compiled: set[Formula] = set()  # in some variant
         self._directory = directory
-        self._threads = threads
-        self._kernels: dict[Variant, Kernel] = {}
-        self._builders = {path: ThreadPoolExecutor(1, f"lossd-{path}") for path in ("compiled", "triton")}
-        self._child: subprocess.Popen[bytes] | None = None
+        self._kernels: dict[Variant, Kernel] = {}  # several variants may share one
+        self._queue: list[Kernel] = []  # with the one being built
+        self._changed = threading.Condition()
         self._requested = self._failed = 0
-        if directory and not shutil.which(os.environ.get("CXX", "c++")):
-            log.warning("there is no C++ compiler, so kernels that are not cached stay eager")
+        self._has_compiler = bool(shutil.which(builder.compiler_command()[0]))
+        if directory:
+            names.fingerprint()
+            if not self._has_compiler:
+                log.warning("there is no C++ compiler, so a kernel that is not cached stays eager")
 
-    def find(self, formula: Formula | Dot, arguments: Arguments, large: bool = False) -> Kernel:
+    def find(self, formula: Formula, arguments: Arguments, large: bool = False) -> Kernel:
         """The kernel for these arguments. One that a large call needs is compiled without waiting to see."""
         variant = Variant.of(formula, arguments)
         if (kernel := self._kernels.get(variant)) is None:
-            kernel = self._kernels.setdefault(variant, Kernel(variant, self))
-            if self._directory and kernel.path == "compiled" and self._place(variant).exists():
-                self._build(kernel, {})
-        if large:
-            self.request(kernel, arguments)
+            with self._changed:
+                general = generalised(variant)
+                kernel = self._kernels.get(general) or self._new(general)
+                self._kernels[variant] = self._kernels[general] = kernel
+        if large and not kernel.compiled:
+            self.request(kernel)
         return kernel
 
-    def request(self, kernel: Kernel, arguments: Arguments) -> None:
-        if kernel.requested or kernel.compiled or not self._directory or self._requested >= MOST_COMPILED:
-            return
-        kernel.requested = True
-        if LOSSES[kernel.variant.loss.loss].traits.compiled:
+    def request(self, kernel: Kernel) -> None:
+        with self._changed:
+            if kernel.settled or kernel.building:
+                return
+            if not self._directory or self._requested >= MOST_COMPILED:
+                kernel.settled = True
+                return
             self._requested += 1
             kernel.building = True
-            shapes = {name: tuple(tensor.shape) for name, tensor in arguments.items()}
-            self._builders[kernel.path].submit(self._build, kernel, shapes)
+            self._queue.append(kernel)
+            if len(self._queue) == 1:
+                threading.Thread(target=self._build_all, name="lossd-kernels", daemon=True).start()
+
+    def variants(self) -> list[Variant]:
+        """Those that calls have needed so far, and that can be compiled."""
+        found = dict.fromkeys(kernel.variant for kernel in list(self._kernels.values()))
+        return [variant for variant in found if LOSSES[variant.formula.loss].traits.compiled]
 
     def info(self) -> dict[str, object]:
-        kernels = list(self._kernels.values())
         return {
             "enabled": self._directory is not None,
-            "ready": sum(kernel.compiled is not None for kernel in kernels),
-            "building": sum(kernel.building for kernel in kernels),
+            "ready": sum(kernel.compiled is not None for kernel in set(self._kernels.copy().values())),
+            "building": len(self._queue),
             "failed": self._failed,
         }
 
     def wait(self) -> None:
         """Blocks until every kernel requested so far is built."""
-        for builder in self._builders.values():
-            builder.submit(int).result()
+        with self._changed:
+            self._changed.wait_for(lambda: not self._queue)
 
     def close(self) -> None:
         self._directory = None
-        for builder in self._builders.values():
-            builder.shutdown(wait=False, cancel_futures=True)
-        if self._child and self._child.stdin:
-            self._child.stdin.close()
 
-    def _build(self, kernel: Kernel, shapes: Shapes) -> None:
+    def _new(self, variant: Variant) -> Kernel:
+        kernel = Kernel(variant, self)
+        kernel.settled = not (self._directory and LOSSES[variant.formula.loss].traits.compiled)
+        if variant.device == "cpu" and not kernel.settled:
+            try:
+                self._load(kernel)
+            except Exception as error:
+                self._give_up(kernel, error)
+            kernel.settled |= not self._has_compiler
+        return kernel
+
+    def _build_all(self) -> None:
+        """First the kernel in which calls have spent the most time."""
+        while True:
+            with self._changed:
+                kernel = max(self._queue, key=lambda kernel: kernel.seconds)
+            try:
+                self._build(kernel)
+            except Exception as error:
+                self._give_up(kernel, error)
+            with self._changed:
+                kernel.settled, kernel.building = True, False
+                self._queue.remove(kernel)
+                if not self._queue:
+                    self._changed.notify_all()
+                    return
+
+    def _build(self, kernel: Kernel) -> None:
+        variant, directory = kernel.variant, self._directory
+        if not directory:
+            return
+        if variant.device == "cpu":
+            builder.order(variant, directory / names.file_name(variant))
+            self._load(kernel)
+        else:
+            self._use(kernel, gpu.build(variant, directory))
+        log.info("%s has a %s kernel on %s", variant.formula.loss, kernel.path, variant.device)
+
+    def _load(self, kernel: Kernel) -> None:
+        """Takes the best sound kernel on disk, if there is one."""
         variant = kernel.variant
-        try:
-            kernel.compiled = (self._triton if kernel.path == "triton" else self._inductor)(variant, shapes)
-            self.compiled.add(variant.formula)
-            log.info("%s has a %s kernel on %s", variant.loss.loss, kernel.path, variant.device)
-        except Exception as error:
-            kernel.requested = True
-            if self._directory:
-                self._failed += 1
-                log.warning(
-                    "%s stays eager on %s: its %s kernel failed: %s",
-                    variant.loss.loss,
-                    variant.device,
-                    kernel.path,
-                    error,
-                )
-        kernel.building = False
+        for rank, instruction_set in enumerate(names.instruction_sets()):
+            for folder in filter(None, (self._directory, INSTALLED)):
+                path = folder / names.file_name(variant, instruction_set)
+                if caller := library.read(path):
+                    self._use(kernel, adapted(library.Library(path, caller, variant), variant))
+                    kernel.settled = rank == 0
+                    return
+                if path.exists():
+                    log.warning("%s is damaged, so it is not loaded", path)
 
-    def _triton(self, variant: Variant, shapes: Shapes) -> Run:
-        with torch.cuda.device(variant.device):
-            run = triton.make(variant)
-            variant.check(run, variant.resized(shapes, lambda _: 37, lambda length: length))
-        return run
+    def _use(self, kernel: Kernel, run: Run) -> None:
+        kernel.compiled = run
+        self.compiled.add(kernel.variant.formula)
 
-    def _inductor(self, variant: Variant, shapes: Shapes) -> Run:
-        place = self._place(variant)
-        if not place.exists():
-            place.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-            self._run_child(pickle.dumps((variant, shapes, place)))
-        return Library(place, variant.device, self._threads + 1)
-
-    def _run_child(self, order: bytes) -> None:
-        command, pipe = [sys.executable, "-P", "-W", "ignore", "-m", f"{__package__}.build"], subprocess.PIPE
-        with subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, process_group=0
-        ) as child:
-            assert child.stdin and child.stdout
-            self._child = child
-            os.setpriority(
-                os.PRIO_PROCESS, child.pid, min(os.getpriority(os.PRIO_PROCESS, os.getpid()) + 5, 19)
-            )
-            child.stdin.write(order)
-            child.stdin.flush()
-            output = child.stdout.read()
-            if child.wait():
-                raise RuntimeError(output.decode(errors="replace").strip()[-2000:])
-
-    def _place(self, variant: Variant) -> Path:
-        """Changes with whatever would make a cached kernel stale, or illegal on this processor."""
-        assert self._directory
-        here = Path(__file__).parent
-        sources = {here / name for name in ("formula.py", "lowering.py", "build.py")} | _sources(
-            variant.loss.form.function
-        )
-        chip = torch.cuda.get_device_name(variant.device) if variant.device != "cpu" else ""
-        kind = variant._replace(
-            device=torch.device(variant.device).type, width=variant.width.bit_length() // 3
-        )
-        digest = hashlib.sha256(
-            repr((kind, torch.__version__, platform.machine(), __cpu_features__, chip)).encode()
-        )
-        for path in sorted(sources):
-            digest.update(path.read_bytes())
-        return self._directory / f"{variant.loss.loss}-{digest.hexdigest()[:24]}"
-
-
-def _sources(function: object) -> set[Path]:
-    """The files that a definition may draw on: its own, and its imports from its package or ours."""
-    found, pending = set(), [inspect.getmodule(function), sys.modules["lossd_service.losses.inputs"]]
-    packages = (getattr(function, "__module__", "").partition(".")[0], "lossd_service")
-    while pending:
-        module = pending.pop()
-        if module and module not in found and module.__name__.partition(".")[0] in packages:
-            found.add(module)
-            pending += map(inspect.getmodule, filter(callable, vars(module).values()))
-    return {Path(module.__file__) for module in found if module.__file__}
+    def _give_up(self, kernel: Kernel, error: Exception) -> None:
+        kernel.settled = True
+        if self._directory:
+            self._failed += 1
+            loss, device = kernel.variant.formula.loss, kernel.variant.device
+            log.warning("%s stays eager on %s: its %s kernel failed: %s", loss, device, kernel.path, error)

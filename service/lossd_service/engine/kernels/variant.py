@@ -1,7 +1,7 @@
 """What one compiled kernel is for, and how it is checked before it serves."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -10,68 +10,67 @@ from torch import Tensor
 from lossd_service.losses import LOSSES, Axes
 from lossd_service.losses.inputs import SHARED
 
-from .formula import Arguments, Dot, Formula
+from .formula import Arguments, Formula
 
-Shapes = Mapping[str, tuple[int, ...]]
 Run = Callable[[Arguments], None]
+_WITH_ROWS = (Axes.CLASSES, Axes.EXAMPLE_CLASSES, Axes.VECTOR, Axes.EXAMPLE, Axes.SEQUENCE)
+
+
+class Sizes(NamedTuple):
+    rows: int
+    width: int  # of a row of classes, or of a vector
+    inner: int  # of any other axis
 
 
 class Variant(NamedTuple):
     """A formula with its arguments' types and ranks. Sizes and numbers are free, so variants are few."""
 
-    formula: Formula | Dot
+    formula: Formula
     arguments: tuple[tuple[str, torch.dtype, int], ...]
     device: str
     width: int = 0  # on a GPU, a row's length rounded up to a power of two, which launches are tuned for
 
     @classmethod
-    def of(cls, formula: Formula | Dot, arguments: Arguments) -> "Variant":
-        first = next(iter(arguments.values()))
-        described = tuple([(name, tensor.dtype, tensor.dim()) for name, tensor in arguments.items()])
+    def of(cls, formula: Formula, arguments: Arguments) -> "Variant":
+        first = arguments[formula.form.first]
+        described = tuple(sorted([(name, tensor.dtype, tensor.dim()) for name, tensor in arguments.items()]))
         if first.is_cpu:
             return cls(formula, described, "cpu")
         width = 1 << (first.shape[-1] - 1).bit_length() if first.dim() == 2 else 0
         return cls(formula, described, str(first.device), width)
 
     @property
-    def loss(self) -> Formula:
-        return self.formula.formula if isinstance(self.formula, Dot) else self.formula
+    def names(self) -> list[str]:
+        return [name for name, *_ in self.arguments]
 
-    def fixed_axis(self, name: str, rank: int) -> int | None:
-        """The axis of a tile, whose length is compiled in."""
-        return (
-            rank - 1 if self.formula == self.loss and self.loss.tile and self._has_rows(name, rank) else None
-        )
+    def shape(self, name: str, rank: int, sizes: Sizes) -> tuple[int, ...]:
+        formula = self.formula
+        declared = formula.form.inputs.get(name.rpartition(".")[2])
+        axes = declared.axes if declared else Axes.TERM
+        if rank == 0 or axes in SHARED:
+            return (sizes.width,) * rank
+        if axes is Axes.LIST:  # each has a length of its own
+            return sizes.rows, sizes.inner + 2 * list(formula.form.inputs).index(name.rpartition(".")[2])
+        inner = (formula.tile or sizes.inner,) * (rank - 1 - (axes in _WITH_ROWS))
+        if axes not in _WITH_ROWS:
+            return sizes.rows, *inner
+        return (sizes.rows, sizes.width, *inner) if formula.transposed else (sizes.rows, *inner, sizes.width)
 
-    def resized(self, shapes: Shapes, rows: Callable[[int], int], others: Callable[[int], int]) -> Shapes:
-        """These shapes with other lengths for the axis of rows and for the other free axes."""
-
-        def length(name: str, axis: int, old: int) -> int:
-            rank = len(shapes[name])
-            if axis == self.fixed_axis(name, rank):
-                return old
-            return rows(old) if axis == 0 and self._has_rows(name, rank) else others(old)
-
-        return {name: tuple(length(name, *it) for it in enumerate(shape)) for name, shape in shapes.items()}
-
-    def sample(self, shapes: Shapes) -> dict[str, Tensor]:
+    def sample(self, sizes: Sizes) -> dict[str, Tensor]:
         """Valid arguments, some rows confident and some left out. Nothing of a caller's is used."""
         generator = torch.Generator().manual_seed(0)
-        formula, loss, arguments = self.loss, LOSSES[self.loss.loss], {}
-        for name, dtype, _ in self.arguments:
+        formula, loss, arguments = self.formula, LOSSES[self.formula.loss], {}
+        for name, dtype, rank in self.arguments:
             declared = formula.form.inputs.get(name)
-            noise = torch.randn(shapes[name], generator=generator)
+            noise = torch.randn(self.shape(name, rank, sizes), generator=generator)
             if name in loss.options:
                 drawn = torch.full_like(
                     noise, loss.traits.example.get(name, loss.options[name].default) or 0.25
                 )
-            elif name == "features":
-                drawn = noise.abs() / shapes[name][1]
             elif declared is None:
                 drawn = noise.abs() * (noise > -1) if name == "sample_weight" else noise.abs() + 0.5
             elif declared.axes is Axes.LABEL:
-                classes = shapes[formula.form.first][-2 if formula.transposed else -1]
-                drawn = torch.randint(classes, shapes[name], generator=generator)
+                drawn = torch.randint(sizes.width, noise.shape, generator=generator)
             else:
                 noise[: len(noise) // 4] *= 4 if name == "logits" else 1
                 turned = formula.transposed and noise.dim() > 2
@@ -79,27 +78,21 @@ class Variant(NamedTuple):
             arguments[name] = drawn.to(self.device, dtype).contiguous()
         return arguments
 
-    def check(self, run: Run, shapes: Shapes) -> None:
+    def check(self, run: Run, sizes: Sizes) -> None:
         """Raises unless `run` fills its outputs as the eager definition does, to within rounding."""
-        arguments = self.sample(shapes)
+        arguments = self.sample(sizes)
         outputs = [name for name in arguments if is_output(name)]
         got, expected = (
             {name: torch.full_like(arguments[name], math.nan) for name in outputs} for _ in range(2)
         )
         run(arguments | got)
         self.formula(arguments | expected)
-        computed = 256 * torch.finfo(getattr(torch, self.loss.dtype)).eps
+        computed = 256 * torch.finfo(getattr(torch, self.formula.dtype)).eps
         for name in outputs:
             tolerance = max(computed, 2 * torch.finfo(arguments[name].dtype).eps)
             largest = expected[name].double().nan_to_num(0, 0, 0).abs().max().item()
             if not got[name].double().allclose(expected[name].double(), 0, tolerance * largest):
                 raise RuntimeError(f"its `{name}` differs from the eager definition's")
-
-    def _has_rows(self, name: str, rank: int) -> bool:
-        declared = self.loss.form.inputs.get(name)
-        if declared is None and name.endswith("coefficients") and isinstance(self.formula, Dot):
-            return False
-        return rank > 0 and not (declared and declared.axes in SHARED)
 
 
 def is_output(name: str) -> bool:

@@ -2,7 +2,6 @@
 
 import torch
 
-from ..formula import Dot
 from ..variant import Run, Variant
 
 WIDE = 2048  # from this many classes on, a row is worth blocks of its own
@@ -14,8 +13,6 @@ _SOFTMAX_ARGUMENTS = {
 
 
 def covers(variant: Variant) -> bool:
-    if isinstance(variant.formula, Dot):
-        return True
     formula, types = variant.formula, {name: dtype for name, dtype, _ in variant.arguments}
     # With smoothing, every class's weight matters; without, only the label's.
     allowed = _SOFTMAX_ARGUMENTS | (set() if "label_smoothing" in types else {"class_weight"})
@@ -30,10 +27,6 @@ def covers(variant: Variant) -> bool:
 
 
 def make(variant: Variant) -> Run:
-    if isinstance(variant.formula, Dot):
-        from .dot import FusedDot
-
-        return FusedDot(variant)
     from .softmax import cross_entropy
 
     return cross_entropy

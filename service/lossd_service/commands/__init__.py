@@ -1,0 +1,1 @@
+"""The commands that need the engine. `lossd` starts each as a process, and never imports them."""

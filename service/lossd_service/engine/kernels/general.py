@@ -1,0 +1,63 @@
+"""One CPU kernel for calls with and without weights and terms, wherever those cost little.
+
+Beside a row, a few numbers for each term are slight, and so they are in a small call. Only a large
+elementwise call, which is bound by memory, has a kernel for just the arguments that it brings.
+"""
+
+import torch
+
+from lossd_service.losses import Axes
+
+from .formula import Arguments, Formula
+from .variant import Run, Variant
+
+
+def generalised(variant: Variant) -> Variant:
+    """The variant whose kernel serves this one's calls."""
+    formula, described = variant.formula, {name: (dtype, rank) for name, dtype, rank in variant.arguments}
+    is_joined = "sum" not in described
+    if variant.device != "cpu" or (formula.form.axes is Axes.TERM and not is_joined):
+        return variant
+    per_term = torch.float64, len(_terms_shape(formula, (0,) * described[formula.form.first][1]))
+    described |= {"sample_weight": per_term, "terms": per_term, "sum": (torch.float64, 0)}
+    described.pop("scale", None)
+    if "factor" in described and not formula.transposed:
+        described["factor"] = per_term
+    return variant._replace(arguments=tuple(sorted((name, *it) for name, it in described.items())))
+
+
+def adapted(run: Run, general: Variant) -> Run:
+    """The general variant's kernel, for the arguments of any variant that it serves."""
+    formula, first = general.formula, general.formula.form.first
+    if not {("sample_weight", torch.float64), ("terms", torch.float64)} <= {
+        it[:2] for it in general.arguments
+    }:
+        return run
+    spreads_factor = ("factor", torch.float64, 0) not in general.arguments and "factor" in general.names
+
+    def call(arguments: Arguments) -> None:
+        shape = _terms_shape(formula, arguments[first].shape)
+        full, weight, terms = dict(arguments), arguments.get("sample_weight"), arguments.get("terms")
+        full["sample_weight"] = torch.ones(shape, dtype=torch.float64) if weight is None else weight.double()
+        if terms is None or terms.dtype is not torch.float64:
+            full["terms"] = torch.empty(shape, dtype=torch.float64)
+        if "sum" not in full:
+            full["sum"] = torch.empty((), dtype=torch.float64)
+        if spreads_factor and not full["factor"].dim():
+            full["factor"] = full["factor"].expand(shape).contiguous()
+        run(full)
+        if terms is not None and "scale" in arguments:
+            torch.mul(full["terms"], arguments["scale"], out=terms)
+        elif terms is not None and terms is not full["terms"]:
+            terms.copy_(full["terms"])
+
+    return call
+
+
+def _terms_shape(formula: Formula, first: tuple[int, ...]) -> tuple[int, ...]:
+    axes = formula.form.axes
+    if axes is Axes.TERM:
+        return first
+    if len(first) == 2 or axes in (Axes.EXAMPLE_CLASSES, Axes.SEQUENCE):
+        return (first[0],)
+    return first[0], first[2 if formula.transposed else 1]
