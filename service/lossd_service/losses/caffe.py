@@ -45,7 +45,7 @@ def contrastive(left: Tensor, right: Tensor, target: Tensor, margin: Tensor, leg
     if legacy:
         short = (margin - squared).relu()
     else:
-        direction = Direction(difference)
+        direction = Direction(left, right)
         short = (margin - direction.length).relu().to(left.dtype)
 
     def gradient() -> tuple[Tensor, Tensor]:

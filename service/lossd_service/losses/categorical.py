@@ -6,9 +6,19 @@ import torch
 from torch import Tensor
 
 from .inputs import ClassWeight, Distribution, Labels, Logits, SoftLabels, TargetDistribution
-from .numerics import Given, Softmax, categorical, floored, indicator, one_hot, or_zero, pick
+from .numerics import (
+    Comparison,
+    Given,
+    Softmax,
+    floored,
+    indicator,
+    one_hot,
+    or_zero,
+    pick,
+)
 from .options import EPSILON, number
 from .registry import Terms, Traits, loss
+from .series import atanh_excess
 
 
 def weighted_log_loss(model: Softmax | Given, weights: Tensor, epsilon: Tensor | None = None) -> Terms:
@@ -49,11 +59,13 @@ def entropy(logits: Tensor | None, probabilities: Tensor) -> Terms:
 
     −Σ q log q per row
     """
-    model = categorical(logits, probabilities)
-    value = -or_zero(model.q * model.log).sum(-1)
     if logits is None:
-        return Terms(value, lambda: -1 - model.log)
-    return Terms(value, lambda: -or_zero(model.q * (model.log + value[..., None])))
+        given = Given(probabilities)
+        return Terms(-or_zero(given.q * given.log).sum(-1), lambda: -1 - given.log)
+    # The log of the normaliser stays out of the gradient, in which it would cancel.
+    model = Softmax(logits)
+    mean = or_zero(model.exp * model.shifted).sum(-1, keepdim=True) * model.inverse
+    return Terms((model.rest.log1p() - mean)[..., 0], lambda: or_zero(model.q * (mean - model.shifted)))
 
 
 @loss(logits=Logits, probabilities=Distribution, target=TargetDistribution, epsilon=EPSILON)
@@ -62,12 +74,19 @@ def kl_divergence(
 ) -> Terms:
     """The Kullback-Leibler divergence KL(t‖q), averaged over rows.
 
-    Σ t log(t / q) per row
+    Σ t log(t / q) per row, and 0 where sums that miss 1 would make that negative
     """
-    model = categorical(logits, probabilities)
-    log, live = floored(model.log, target, epsilon)
+    pair = Comparison(logits, probabilities, target)
+    log, live = floored(pair.log, target, epsilon)
     log_target, _ = floored(target.log(), target, epsilon)
-    return Terms(or_zero(target * (log_target - log)).sum(-1), lambda: model.gradient(live))
+    near = pair.near if epsilon is None else pair.near & (pair.q.minimum(target) >= epsilon)
+    # Near its target a class's part is t − q and little more, and those differences cancel over the row.
+    little = pair.difference.to(target.dtype) * pair.spread - 2 * target * atanh_excess(pair.spread)
+    parts = torch.where(near, little, or_zero(target * (log_target - log))).double()
+    value = (parts - pair.difference.where(near, 0.0)).sum(-1)
+    # Only a floor may take it below 0, and not the rounding of probabilities that should sum to 1.
+    value = value.relu() if epsilon is None else value.where((log != pair.log).any(-1), value.relu())
+    return Terms(value.to(target.dtype), lambda: pair.gradient(live))
 
 
 @loss(
@@ -107,19 +126,21 @@ def cross_entropy(
 
     if logits is None:
         return of(Given(probabilities), probabilities)
-    if logit_scale is None and softcap is None:
-        return of(Softmax(logits), logits)
-    squashed, slope, bend = _squash(logits, logit_scale, softcap)
-    value, gradient, hessian, *_ = of(Softmax(squashed), logits)
+    if softcap is None:
+        value, gradient, hessian, *_ = plain = of(Softmax(logits, logit_scale), logits)
+        if logit_scale is None:
+            return plain
+        slope, bend = logit_scale, logits.new_zeros(())
+    else:
+        capped, slope, bend = _capped(logits, logit_scale, softcap)
+        value, gradient, hessian, *_ = of(Softmax(capped), logits)
     assert gradient and hessian
     return Terms(value, lambda: slope * gradient(), lambda: slope * (slope * hessian() + bend * gradient()))
 
 
-def _squash(logits: Tensor, scale: Tensor | None, cap: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+def _capped(logits: Tensor, scale: Tensor | None, cap: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Scaled and capped logits, their derivative, and the second derivative over the first."""
     scale = logits.new_ones(()) if scale is None else scale
-    if cap is None:
-        return logits * scale, scale, logits.new_zeros(())
     inner = logits * (scale / cap)
     tanh, decay = inner.tanh(), (-2 * inner.abs()).exp()
     capped = torch.where(logits == -math.inf, logits, cap * tanh)  # a masked class stays masked

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from .extremes import Direction, finite
+from .extremes import Direction
 from .inputs import Axes, Finite, Vector
-from .numerics import Sigmoid, indicator, or_zero, step
+from .numerics import indicator, or_zero, step
 from .options import MARGIN, flag, temperature
+from .pairs import Choice, Scores
 from .registry import Terms, Traits, loss
 
 Embedding = Finite.over(Axes.VECTOR)
@@ -22,12 +23,11 @@ def cosine(prediction: Tensor, target: Tensor) -> Terms:
     1 − cos(p, t) per row
     """
     ours, theirs = Direction(prediction), Direction(target)
-    unit = ours.unit()
-    chord = unit - theirs.unit()  # half its square is 1 − cos, with nothing cancelling at small angles
+    chord = ours.chord(theirs)  # half its square is 1 − cos, with nothing cancelling at small angles
     angled = ours.length.minimum(theirs.length) > 0
     return Terms(
         torch.where(angled[..., 0], 0.5 * (chord * chord).sum(-1), 1.0),
-        lambda: _across(unit, chord) * torch.where(angled, finite(ours.inverse), 0.0),
+        lambda: _across(ours.unit(), chord) * torch.where(angled, ours.inverse, 0.0),
     )
 
 
@@ -48,7 +48,7 @@ def triplet(anchor: Tensor, positive: Tensor, negative: Tensor, margin: Tensor) 
 
     max(0, margin + ‖anchor − positive‖ − ‖anchor − negative‖) per row
     """
-    near, far = Direction(anchor - positive), Direction(anchor - negative)
+    near, far = Direction(anchor, positive), Direction(anchor, negative)
     gap = (margin + (near.length - far.length)).to(anchor.dtype)
 
     def gradient() -> tuple[Tensor, ...]:
@@ -59,12 +59,12 @@ def triplet(anchor: Tensor, positive: Tensor, negative: Tensor, margin: Tensor) 
     return Terms(gap.relu()[..., 0], gradient)
 
 
-def _pairs(shapes: Mapping[str, tuple[int, ...]]) -> int:
-    return 2 * math.prod(shapes["left"][:-1]) ** 2
+def _scores_held(shapes: Mapping[str, tuple[int, ...]]) -> int:
+    return Scores.most_held(math.prod(shapes["left"][:-1]))
 
 
 @loss(
-    Traits(outputs=("left", "right"), coupled=True, compiled=False, scratch=_pairs),
+    Traits(outputs=("left", "right"), coupled=True, compiled=False, scratch=_scores_held),
     left=Embedding,
     right=Embedding,
     temperature=temperature(0.07, "Divides the cosines."),
@@ -83,41 +83,27 @@ def info_nce(
     absent = (~usable).nonzero()[:, 0]
     sides = [Direction(rows.index_fill(0, absent, 0.0)) for rows in (left, right)]
     one, other = (side.unit() for side in sides)
-    scores = (one / temperature) @ other.T
-    own = scores.diagonal().clone()[:, None]
-    scores.fill_diagonal_(-math.inf).index_fill_(0, absent, -math.inf).index_fill_(1, absent, -math.inf)
-    choices = [_Choice(scores.clone().T, own)] if symmetric else []
-    choices.append(_Choice(scores, own))
+    scores = Scores(one / temperature, other, absent, lambda: None)
+    by_row, by_column = Choice(scores.own), Choice(scores.own)
+    for rows, strip in scores:
+        by_row.add(rows, strip)
+        if symmetric:
+            by_column.add(slice(None), strip.T)
+    choices = [by_row, by_column][: 1 + symmetric]
 
     def backward(factor: Tensor) -> tuple[Tensor, ...]:
         factor = (or_zero(factor) * indicator(usable, one))[:, None] / (temperature * len(choices))
-        slopes = choices[-1].slopes(factor)
-        if symmetric:
-            slopes += choices[0].slopes(factor).T
-        pulls = slopes @ other, slopes.T @ one
+        misses = [choice.odds().sides[1] * factor for choice in choices]
+        pulls = -sum(misses) * other, -sum(misses) * one
+        for rows, strip in scores:
+            slopes = by_row.shares(rows, strip, misses[0])
+            if symmetric:
+                slopes += by_column.shares(slice(None), strip.T, misses[1]).T
+            pulls[0][rows].addmm_(slopes, other)
+            pulls[1].addmm_(slopes.T, one[rows])
         return tuple(
-            _across(unit, pull) * finite(side.inverse)
+            _across(unit, pull) * side.inverse
             for pull, unit, side in zip(pulls, (one, other), sides, strict=True)
         )
 
-    return Terms(torch.stack([choice.value for choice in choices]).mean(0), backward=backward)
-
-
-class _Choice:
-    """Each row's cross-entropy, as a logistic loss of its own score against all its rivals'.
-
-    It works in place on the rivals' scores, which are the only large array.
-    """
-
-    def __init__(self, rivals: Tensor, own: Tensor) -> None:
-        top = finite(rivals.amax(-1, keepdim=True))
-        self.exp = rivals.sub_(top).exp_()
-        self.total = self.exp.sum(-1, keepdim=True)
-        self.odds = Sigmoid((own - top) - self.total.log())
-        self.value = -self.odds.logs[0][:, 0]
-
-    def slopes(self, factor: Tensor) -> Tensor:
-        miss = self.odds.sides[1] * factor
-        slopes = self.exp.mul_(or_zero(miss / self.total))
-        slopes.diagonal().copy_(-miss[:, 0])
-        return slopes
+    return Terms(-torch.cat([choice.odds().logs[0] for choice in choices], 1).mean(1), backward=backward)

@@ -25,6 +25,12 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
     return or_zero(exponent * base.log()).exp()
 
 
+def times_exp(factor: Tensor, exponent: Tensor) -> Tensor:
+    """factor·e^exponent, which may fit the type although e^exponent does not."""
+    root = (0.5 * exponent).exp()
+    return or_zero(factor * root * root)
+
+
 def through_softmax(q: Tensor, slope: Tensor) -> Tensor:
     """A gradient with respect to q, as one with respect to its logits."""
     for _ in range(2):  # the second round restores what rounding took from a confident class
@@ -40,24 +46,27 @@ def _zoom(size: Tensor) -> Tensor:
 
 
 class Direction:
-    """The length and the unit vector of each row. A zero row's unit vector and inverse length are 0.
+    """The length and the unit vector of each row, from `origin`. A zero row's unit and inverse length are 0.
 
     The length is float64, since two long ones may differ by little, or one by little from a margin.
     """
 
-    def __init__(self, rows: Tensor) -> None:
+    def __init__(self, rows: Tensor, origin: Tensor | None = None) -> None:
+        self._dtype, wide = rows.dtype, rows.double() if origin is None else rows.double() - origin.double()
         if rows.dtype is torch.float64:
-            zoom = _zoom(rows.abs().amax(-1, keepdim=True))
-            zoomed = (rows * zoom).square().sum(-1, keepdim=True).sqrt()
-            self.length = zoomed / zoom
+            zoom = _zoom(wide.abs().amax(-1, keepdim=True))
+            self._rows = wide * zoom
         else:  # any square fits a float64
-            self.length = rows.double().square().sum(-1, keepdim=True).sqrt()
-            zoom = _zoom(self.length.float())
-            zoomed = (self.length * zoom).float()
-        self._rows, self._inverse = rows * zoom, (1 / zoomed).nan_to_num(math.nan, 0.0)
-        self.inverse = self._inverse * zoom
+            zoom, self._rows = wide.new_ones(()), wide
+        zoomed = self._rows.square().sum(-1, keepdim=True).sqrt()
+        self.length, self._inverse = zoomed / zoom, (1 / zoomed).nan_to_num(math.nan, 0.0)
+        self.inverse = finite((self._inverse * zoom).to(rows.dtype))
 
     def unit(self, times: Tensor | None = None) -> Tensor:
         if times is None:
-            return self._rows * self._inverse
-        return torch.where(times == 0, 0.0, self._rows * (self._inverse * times))
+            return (self._rows * self._inverse).to(self._dtype)
+        return torch.where(times == 0, 0.0, (self._rows * (self._inverse * times)).to(self._dtype))
+
+    def chord(self, other: "Direction") -> Tensor:
+        """The difference of the unit vectors, taken before they are rounded."""
+        return (self._rows * self._inverse - other._rows * other._inverse).to(self._dtype)

@@ -5,33 +5,41 @@ import math
 import torch
 from torch import Tensor
 
-from .extremes import log_ratio
+from .extremes import log_ratio, times_exp
 from .inputs import Finite, NonNegative, Positive, Real
 from .numerics import or_zero
 from .options import number
 from .registry import Rule, Terms, Traits, loss
+from .series import NEAR, exp_excess
 
 
-def _mean_and_gap(prediction: Tensor, log_prediction: Tensor | None, target: Tensor) -> tuple[Tensor, Tensor]:
-    """p and log(t / p)."""
-    if log_prediction is None:
-        return prediction, log_ratio(target, prediction, target - prediction)
-    return log_prediction.exp(), target.log() - log_prediction
+class _Fit:
+    """A mean p, given as such or by its log, beside its target t. `gap` is log(|t| / p)."""
 
+    def __init__(self, prediction: Tensor, log_prediction: Tensor | None, target: Tensor) -> None:
+        self.target, self._is_log, size = target, log_prediction is not None, target.abs()
+        if log_prediction is None:
+            self.mean, self.gap = prediction, log_ratio(size, prediction, size - prediction)
+            return
+        self.mean = log_prediction.exp()
+        # Near a fit, rounding the target's log to float32 would leave few digits of the gap.
+        gap = (size.double().log() - log_prediction.double()).to(size.dtype)
+        self.gap = torch.where(size == 0, -math.inf, gap)
 
-def _near_target(half: Tensor, gap: Tensor, size: Tensor | float, order: Tensor | float) -> Tensor:
-    """Mends half a deviance where its parts cancel, by its series in the gap v = log(t / p).
+    def residual(self) -> Tensor:
+        """p − t."""
+        plain = self.mean - self.target
+        if not self._is_log:
+            return plain
+        near = (self.gap.abs() < NEAR) & (self.target > 0)
+        return torch.where(near, self.target * (exp_excess(-self.gap) - self.gap), plain)
 
-    With b = `order` = 2 − power and `size` = p^b, that is p^b Σ_{n≥2} (1 + b + … + b^(n−2)) vⁿ / n!.
-    """
-    sums: list[Tensor | float] = [1.0]
-    for _ in range(11 if gap.dtype is torch.float64 else 5):
-        sums.append(1 + order * sums[-1])
-    series = torch.zeros_like(gap)
-    for n, factor in reversed(list(enumerate(sums, 2))):
-        series = (series + factor / math.factorial(n)) * gap
-    reach = 0.25 / order.abs().clamp(min=1) if isinstance(order, Tensor) else 0.25
-    return torch.where(gap.abs() < reach, series * gap * size, half)
+    def lead(self) -> Tensor:
+        """(p − t) / max(p, |t|), even where p itself is out of the type's range."""
+        if not self._is_log:
+            return self.residual() / self.mean.maximum(self.target.abs())
+        shrunk = (-self.gap.abs()).expm1()
+        return torch.where(self.target < 0, 2 + shrunk, self.gap.sign() * shrunk)
 
 
 @loss(prediction=Positive, log_prediction=Real, target=NonNegative)
@@ -40,11 +48,11 @@ def poisson(prediction: Tensor, log_prediction: Tensor | None, target: Tensor) -
 
     2 (t log(t / p) − t + p) per element
     """
-    mean, gap = _mean_and_gap(prediction, log_prediction, target)
-    residual = mean - target
+    fit = _Fit(prediction, log_prediction, target)
+    mean, gap, residual = fit.mean, fit.gap, fit.residual()
     # An infinite p outgrows its log.
     product = or_zero(target * gap).clamp(min=-torch.finfo(gap.dtype).max)
-    value = 2 * _near_target(product + residual, gap, mean, 1.0)
+    value = 2 * torch.where(gap.abs() < NEAR, exp_excess(-gap) * target, product + residual)
     if log_prediction is None:
         return Terms(value, lambda: 2 * (residual / mean), lambda: 2 * (target / mean / mean))
     return Terms(value, lambda: 2 * residual, lambda: 2 * mean)
@@ -56,13 +64,9 @@ def gamma(prediction: Tensor, log_prediction: Tensor | None, target: Tensor) -> 
 
     2 (log(p / t) + t / p − 1) per element
     """
-    if log_prediction is None:
-        gap = log_ratio(target, prediction, target - prediction)
-        excess = (target - prediction) / prediction
-    else:
-        gap = target.log() - log_prediction
-        excess = gap.expm1()
-    value = 2 * _near_target(excess - gap.clamp(max=1e4), gap, 1.0, 0.0)
+    gap = _Fit(prediction, log_prediction, target).gap
+    excess = (target - prediction) / prediction if log_prediction is None else gap.expm1()
+    value = 2 * torch.where(gap.abs() < NEAR, exp_excess(gap), excess - gap.clamp(max=1e4))
     if log_prediction is None:
         return Terms(
             value, lambda: -2 * excess / prediction, lambda: (2 + 4 * excess) / prediction / prediction
@@ -91,43 +95,74 @@ def tweedie(prediction: Tensor, log_prediction: Tensor | None, target: Tensor, p
     2 (max(0, t)^b / (a b) − t p^a / a + p^b / b) per element, where a = 1 − power and b = 2 − power
     """
     a, b, normal = 1 - power, 2 - power, power == 0
-    mean, gap = _mean_and_gap(prediction, log_prediction, target.relu())
-    residual = mean - target
-    weight = torch.where(
-        normal, mean, or_zero(a * (mean.log() if log_prediction is None else log_prediction)).exp()
-    )
+    fit = _Fit(prediction, log_prediction, target)
+    residual, gap, lead = fit.residual(), fit.gap, fit.lead()
+    # Any power of p or t may leave the type's range, so only their logs are taken.
+    log_mean = prediction.log() if log_prediction is None else log_prediction
+    log_target = log_mean + gap if log_prediction is None else target.abs().log()
 
-    # With E(c) = (e^(c·gap) − 1) / c, half the deviance is p^a (t E(a) + p − t) / b, and also
-    # p^a (p E(b) + p − t) / a. One or the other is sound at every power, 1 and 2 included.
-    low = power < 1.5
-    order, other = torch.where(low, a, b), torch.where(low, b, a)
-    order = torch.where(order == 0, -1e-20, order)
-    spread = or_zero(torch.where(low, target, mean) * (order * gap).expm1() * (1 / order))
-    half = _near_target((spread + residual) * (1 / other), gap, mean, b)
-    value = torch.where(normal, residual * residual, 2 * _weighted(weight, half))
+    def logs(order: Tensor) -> tuple[Tensor, Tensor]:
+        """Of p·p^order and |t|·p^order."""
+        own, other = or_zero((order + 1) * log_mean), log_target + or_zero(order * log_mean)
+        return own, torch.where(target == 0, -math.inf, other)
+
+    def gradient(order: Tensor) -> Tensor:
+        """2 (p − t) p^order."""
+        return times_exp(2 * lead, torch.maximum(*logs(order)))
+
+    def hessian(order: Tensor, of_mean: Tensor, of_target: Tensor) -> Tensor:
+        """2 (of_mean·p + of_target·t) p^order, about the larger part that does not vanish."""
+        (own, other), ratio = logs(order), (-gap.abs()).exp()
+        by_target, signed = ((gap > 0) & (of_target != 0)) | (of_mean == 0), of_target * target.sign()
+        factor = torch.where(by_target, signed + of_mean * ratio, of_mean + signed * ratio)
+        return 2 * times_exp(factor, torch.where(by_target, other, own))
+
+    factor, exponent = _half_deviance(gap, log_mean, log_target, b)
+    # A negative target has no t^b, and the two parts that remain are positive.
+    two_parts = torch.where(gap > 0, (lead - 1) * (1 / b) + 1 / a, (lead - 1) * (1 / a) + 1 / b)
+    factor, exponent = (
+        factor.where(target >= 0, two_parts),
+        exponent.where(target >= 0, torch.maximum(*logs(a))),
+    )
+    value = torch.where(normal, residual * residual, 2 * times_exp(factor, exponent))
 
     rules = [
         Rule("target", (target >= 0) | (power < 1), "but must be at least 0 unless power is 0 or less"),
         Rule("target", (target > 0) | (power < 2), "but must be above 0 where power is 2 or more"),
     ]
-    if log_prediction is None:
-        return Terms(
-            value,
-            lambda: 2 * torch.where(normal, residual, _weighted(weight, residual / mean)),
-            lambda: 2 * torch.where(normal, 1.0, _weighted(weight, (a + power * (target / mean)) / mean)),
-            [*rules, Rule("prediction", (mean > 0) | normal, "but must be above 0 unless power is 0")],
-        )
+    if log_prediction is not None:
+        return Terms(value, lambda: gradient(a), lambda: hessian(a, b, -a), rules)
     return Terms(
         value,
-        lambda: 2 * _weighted(weight, residual),
-        lambda: 2 * _weighted(weight, b * mean - a * target),
-        [*rules, Rule("log_prediction", mean < math.inf, "but its exponential overflows")],
+        lambda: torch.where(normal, 2 * residual, gradient(-power)),
+        lambda: torch.where(normal, 2.0, hessian(-power - 1, a, power)),
+        [*rules, Rule("prediction", (prediction > 0) | normal, "but must be above 0 unless power is 0")],
     )
 
 
-def _weighted(weight: Tensor, part: Tensor) -> Tensor:
-    """Where t is 0 and p vanishes, p^a may be infinite, but p vanishes faster."""
-    return torch.where(part == 0, part, weight * part)
+def _half_deviance(gap: Tensor, log_mean: Tensor, log_target: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Half of Tweedie's deviance, as a moderate factor and the log of the rest.
+
+    It is the second divided difference of x ↦ t^x p^(b − x) at 0, 1 and b, which has a limit where two of
+    them meet, at the powers 1 and 2. The largest of the three values, at one end, is the rest.
+    """
+    low, middle, high = b.clamp(max=0), b.clamp(0, 1), b.clamp(min=1)
+    fall, rising = -gap.abs(), gap > 0
+
+    def either(if_rising: Tensor, otherwise: Tensor) -> Tensor:
+        return torch.where(rising, if_rising.to(gap.dtype), otherwise.to(gap.dtype))
+
+    def step(width: Tensor) -> tuple[Tensor, Tensor]:
+        """Over a step away from the largest value: the relative change, and that per unit of x."""
+        change = or_zero(width * fall).expm1()
+        return change, torch.where(width == 0, fall, change * (1 / width))
+
+    (upper, upper_slope), (lower, lower_slope) = step(high - middle), step(middle - low)
+    second = or_zero((1 + either(upper, lower)) * either(lower_slope, upper_slope))
+    factor = (second - either(upper_slope, lower_slope)) * (1 / (high - low))
+    exponent = or_zero(either(high, low) * log_target) + or_zero(either(b - high, b - low) * log_mean)
+    near = gap.abs() < NEAR / b.abs().clamp(min=1)
+    return torch.where(near, exp_excess(gap, b), factor), torch.where(near, b * log_mean, exponent)
 
 
 @loss(Traits(outputs=("prediction", "variance")), prediction=Real, variance=Positive, target=Real)
@@ -139,8 +174,13 @@ def gaussian_nll(prediction: Tensor, variance: Tensor, target: Tensor) -> Terms:
     residual = prediction - target
     slope = residual / variance
     surprise = slope * residual
-    return Terms(
-        0.5 * (variance.log() + math.log(2 * math.pi) + surprise),
-        lambda: (slope, 0.5 * (1 - surprise) / variance),
-        lambda: (1 / variance, (surprise - 0.5) / variance / variance),
-    )
+    fits = surprise < math.inf  # where it does not, its derivatives still may
+
+    def gradient() -> tuple[Tensor, Tensor]:
+        return slope, torch.where(fits, 0.5 * (1 - surprise) / variance, -0.5 * slope * slope)
+
+    def hessian() -> tuple[Tensor, Tensor]:
+        bend = torch.where(fits, (surprise - 0.5) / variance / variance, slope * (slope / variance))
+        return 1 / variance, bend
+
+    return Terms(0.5 * (variance.log() + math.log(2 * math.pi) + surprise), gradient, hessian)

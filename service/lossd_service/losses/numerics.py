@@ -6,6 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from .series import NEAR
+
 
 def or_zero(x: Tensor) -> Tensor:
     """Reads 0·∞, 0/0 and ∞−∞ as 0. The engine reports a NaN among the inputs by itself."""
@@ -52,19 +54,25 @@ def long_sum(rows: Tensor) -> Tensor:
     return rows.sum(-1, dtype=torch.float64).to(rows.dtype)
 
 
+def sum_less_one(rows: Tensor) -> Tensor:
+    """Σ rows − 1 of numbers from 0 to 1, in which a 1 does not round the others away. Keeps the axis."""
+    ones = rows.floor()
+    return (rows - ones).sum(-1, keepdim=True) + (ones.sum(-1, keepdim=True) - 1)
+
+
 class Softmax:
-    """The distribution of a row of logits.
+    """The distribution of a row of logits, times a positive `scale`.
 
     Everything is built on `rest`, the normaliser less 1. Adding the 1 first would round away
     the loss and the gradient of a confident row.
     """
 
-    def __init__(self, logits: Tensor) -> None:
-        self.logits = logits
+    def __init__(self, logits: Tensor, scale: Tensor | None = None) -> None:
+        self.logits, self._scale = logits, scale
         self.top = logits.amax(-1, keepdim=True)
-        self.exp = or_zero(logits - self.top).exp()
-        ties = self.exp.floor()
-        rest = (self.exp - ties).sum(-1, keepdim=True) + (ties.sum(-1, keepdim=True) - 1)
+        self.shifted = self._shift(logits)
+        self.exp = self.shifted.exp()
+        rest = sum_less_one(self.exp)
         # One infinite logit takes all the mass. How two would share it is undefined.
         self.rest = torch.where((self.top == math.inf) & (rest > 0), math.nan, rest)
         self.inverse = 1 / (1 + self.rest)
@@ -75,7 +83,7 @@ class Softmax:
 
     @cached_property
     def log(self) -> Tensor:
-        return or_zero(self.logits - self.top) - self.rest.log1p()
+        return self.shifted - self.rest.log1p()
 
     def complement(self) -> Tensor:
         """1 − q."""
@@ -83,16 +91,26 @@ class Softmax:
 
     def at(self, labels: Tensor) -> tuple[Tensor, Tensor]:
         """log q and 1 − q of each row's label, keeping the class axis."""
-        shifted = or_zero(pick(self.logits, labels) - self.top)
+        shifted = self._shift(pick(self.logits, labels))
         return shifted - self.rest.log1p(), (self.rest + (1 - shifted.exp())) * self.inverse
+
+    def minus(self, target: Tensor) -> Tensor:
+        """q − target, in a form that keeps the difference of two confident rows."""
+        return ((self.exp - target) - target * self.rest) * self.inverse
 
     def gradient(self, weights: Tensor) -> Tensor:
         """Of −Σ weights·log q."""
-        total = weights.sum(-1, keepdim=True)
-        return ((total * self.exp - weights) - weights * self.rest) * self.inverse
+        on_top = weights * self.exp.floor()  # summed apart, or it would round small weights away
+        top, others = on_top.sum(-1, keepdim=True), (weights - on_top).sum(-1, keepdim=True)
+        return ((top * self.exp - weights) + (others * self.exp - weights * self.rest)) * self.inverse
 
     def hessian(self, weights: Tensor) -> Tensor:
         return weights.sum(-1, keepdim=True) * self.q * self.complement()
+
+    def _shift(self, logits: Tensor) -> Tensor:
+        """Shifting first keeps large logits from being rounded by the scale, or from overflowing."""
+        shifted = or_zero(logits - self.top)
+        return shifted if self._scale is None else shifted * self._scale
 
 
 class Given:
@@ -112,8 +130,28 @@ class Given:
         return or_zero(weights / self.q / self.q)
 
 
-def categorical(logits: Tensor | None, probabilities: Tensor) -> Softmax | Given:
-    return Given(probabilities) if logits is None else Softmax(logits)
+class Comparison:
+    """A model's distribution beside a target. A divergence is built on their `difference`, q − t.
+
+    That is float64, as is the softmax behind it: in float32, q would differ from a near t by its rounding.
+    """
+
+    def __init__(self, logits: Tensor | None, probabilities: Tensor, target: Tensor) -> None:
+        self._model: Given | Softmax
+        if logits is None:
+            self._model = given = Given(probabilities)
+            self.q, self.log, self.difference = given.q, given.log, probabilities.double() - target.double()
+        else:
+            self._model = model = Softmax(logits.double())
+            self.q, self.difference = model.q.to(target.dtype), model.minus(target.double())
+            self.log = or_zero(logits - model.top.to(target.dtype)) - model.rest.log1p().to(target.dtype)
+        self.spread = self.difference.to(target.dtype) / (self.q + target)
+        self.near = self.spread.abs() < NEAR / 2
+
+    def gradient(self, weights: Tensor) -> Tensor:
+        """Of −Σ weights·log q."""
+        wide = weights.double() if isinstance(self._model, Softmax) else weights
+        return self._model.gradient(wide).to(weights.dtype)
 
 
 def floored(log: Tensor, weights: Tensor, epsilon: Tensor | None) -> tuple[Tensor, Tensor]:

@@ -36,7 +36,8 @@ def _brier_of_classes(probabilities: Tensor, target: Tensor) -> Terms:
 def dice(logits: Tensor | None, probabilities: Tensor, target: Tensor, smooth: Tensor) -> Terms:
     """The soft Dice loss of segmentation: of a mask and the sigmoid, or of labels and the softmax.
 
-    1 − (2 Σ q t + s) / (Σ q + Σ t + s) per example. With labels, the mean of that over the classes
+    1 − (2 Σ q t + s) / (Σ q + Σ t + s) per example, where s is `smooth`.
+    With labels, the mean of that over the classes
     """
     q, complement = (probabilities, 1 - probabilities) if logits is None else Sigmoid(logits).sides
     no = 1 - target

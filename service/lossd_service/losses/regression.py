@@ -41,7 +41,7 @@ def rmse(prediction: Tensor, target: Tensor) -> Terms:
 
     √(sum / count) of (p − t)² per element
     """
-    return squared_error(prediction, target)
+    return squared_error(prediction.double(), target.double())  # float32 holds the root, but not the square
 
 
 @loss(prediction=Real, target=Real)

@@ -6,8 +6,11 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from .inputs import Axes, Input, Real
+from .lattice import Lattice
+from .numerics import sum_less_one
 from .options import class_index
 from .registry import Rule, Terms, Traits, loss
 
@@ -16,52 +19,45 @@ Length = Input("a whole number from 0", torch.ones_like, lambda x: (x >= 0) & (x
 Transcript = replace(Real, domain="a class's index, or padding", ceiling=None, axes=Axes.LIST)
 
 
-class _Lattice:
-    """Steps against states, which are the labels with a blank around each.
+class _Steps:
+    """The softmax of each step, in float64 for the few classes of a transcript.
 
-    torch's kernel sums the paths up to each cell. The paths onward are the same sums with time and labels
-    reversed, which is quicker than its own backward pass, and gives a masked class no NaN.
+    Those get a column each, the blank first. The other classes count only by their sum.
     """
 
-    def __init__(self, log: Tensor, labels: Tensor, steps: Tensor, lengths: Tensor) -> None:
-        """`log` has a column for the blank, and then one for each of a sequence's labels."""
-        columns = torch.arange(1, labels.shape[1] + 1, device=labels.device)
-        is_repeat = (labels == labels.roll(1, 1)) & (columns > 1)
-        self.labels = torch.where(is_repeat, 0, columns).cummax(1).values  # a repeat must still look like one
-        self.log, self.steps, self.lengths = log, steps, lengths
-        self.value, self.reaching = self._paths(log, self.labels)
+    def __init__(self, logits: Tensor, labels: Tensor, blank: int) -> None:
+        count, steps, classes = logits.shape
+        keys, order = pad(labels.where(labels != blank, -1), (1, 0), value=-1).sort(1)
+        ranks = pad((keys[:, 1:] != keys[:, :-1]).cumsum(1), (1, 0))
+        self.columns = torch.empty_like(ranks).scatter_(1, order, ranks)[:, 1:]  # of each label
+        own = keys.new_full((count, min(classes, keys.shape[1])), blank)
+        own.scatter_(1, ranks, keys.where(keys >= 0, blank))
+        spare = torch.arange(own.shape[1], device=own.device) > ranks[:, -1:]
+        self._own = own[:, None].expand(-1, steps, -1)
 
-    def emitted(self) -> Tensor:
-        """For each step, the share of the paths that emit each column."""
-        log, (count, steps, width) = self.log, self.reaching.shape
-        back = _backwards(self.steps, steps)
-        rewind = (back.clamp(min=0) + steps * torch.arange(count, device=log.device)[:, None]).flatten()
+        self.top = logits.amax(-1, keepdim=True)
+        shifted = (logits.gather(2, self._own).double() - self.top).masked_fill_(spare[:, None], -math.inf)
+        self._exp = (logits - self.top).exp_().scatter_(2, self._own, 0.0)
+        others = self._exp.sum(-1, keepdim=True)
+        rest = sum_less_one(shifted.exp()) + others
+        self.log, self._inverse = shifted - rest.log1p(), 1 / (1 + rest)
+        self.others = others * self._inverse
 
-        def rewound(cells: Tensor) -> Tensor:
-            return cells.flatten(0, 1).index_select(0, rewind).view(cells.shape)
-
-        mirror = _backwards(2 * self.lengths + 1, width)[:, None]
-        reversed_labels = self.labels.gather(1, _backwards(self.lengths, self.labels.shape[1]).clamp(min=0))
-        onward = rewound(self._paths(rewound(log), reversed_labels)[1])
-
-        through = onward.gather(2, mirror.clamp(min=0).expand_as(onward)).add_(self.reaching)
-        through[..., 0::2] -= log[..., :1]
-        through[..., 1::2] -= log[..., 1 : 1 + width // 2]
-        shares = through.nan_to_num_(-math.inf).masked_fill_(mirror < 0, -math.inf).softmax(-1)
-        return torch.cat([shares[..., 0::2].sum(-1, keepdim=True), shares[..., 1::2]], -1)
-
-    def _paths(self, log: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        sizes = self.steps.tolist(), self.lengths.tolist()
-        return torch.ops.aten._ctc_loss(log.transpose(0, 1), labels, *sizes, 0)
-
-
-def _backwards(lengths: Tensor, size: int) -> Tensor:
-    """For each length, the positions from its last to its first, and then negative numbers."""
-    return lengths[:, None] - 1 - torch.arange(size, device=lengths.device)
+    def gradient(self, emitted: Tensor, factor: Tensor) -> Tensor:
+        """q, less the share of the paths that emit each class. Uses up the exponentials."""
+        q = self.log.exp()
+        # A step's slopes add up to 0, so those of the others give that of a confident class all its digits.
+        confident, slopes = q > 0.75, q - emitted
+        balance = slopes.masked_fill(confident, 0).sum(-1, keepdim=True) + self.others
+        slopes, dtype = torch.where(confident, -balance, slopes), self._exp.dtype
+        gradient = self._exp.mul_((self._inverse * factor).to(dtype))
+        return gradient.scatter_add_(2, self._own, (slopes * factor).to(dtype))
 
 
 def _lattices(shapes: Mapping[str, tuple[int, ...]]) -> int:
-    return 7 * math.prod(shapes["logits"][:-1]) * (2 * math.prod(shapes["target"][-1:]) + 1)
+    """Two in float64, and the few arrays of each step's columns."""
+    steps, labels = math.prod(shapes["logits"][:-1]), math.prod(shapes["target"][-1:])
+    return steps * (6 * (2 * labels + 1) + 12 * min(labels + 2, shapes["logits"][-1]))
 
 
 _EXAMPLE = {
@@ -92,26 +88,20 @@ def ctc(logits: Tensor, target: Tensor, input_lengths: Tensor, target_lengths: T
     padding = torch.arange(target.shape[1], device=target.device) >= target_lengths[:, None]
     is_class = (target >= 0) & (target < classes) & (target == target.floor())
     in_use = torch.arange(steps, device=logits.device) < input_lengths[:, None]
-    top = logits.amax(-1)
 
     # Bad and ignored rows get here too, and torch's kernel trusts every index.
-    labels = torch.where(is_class & ~padding, target, blank).long()
-    labels = torch.nn.functional.pad(labels, (0, 1), value=blank)  # it refuses an empty tensor
-    # Only the classes in a transcript enter its lattice, however many others there are.
-    own = torch.nn.functional.pad(labels, (1, 0), value=blank)[:, None].expand(-1, steps, -1)
-    q = logits.softmax(-1)
-    log = logits.gather(2, own).sub_(top[..., None]).add_(q.amax(-1, keepdim=True).log())
-    lattice = _Lattice(log, labels, in_use.sum(-1), (~padding).sum(-1))
+    labels = pad(torch.where(is_class & ~padding, target, blank).long(), (0, 1), value=blank)
+    model = _Steps(logits, labels, blank)
+    lattice = Lattice(model.log, model.columns, in_use.sum(-1), (~padding).sum(-1), lambda: None)
+    value, top = lattice.value(model.others), model.top[..., 0]
 
     def backward(factor: Tensor) -> Tensor:
-        """q, less the share of the paths that emit each class at each step."""
-        factor, emitted = factor[:, None, None], lattice.emitted()
-        gradient = q.mul_(factor).scatter_add_(2, own[..., : emitted.shape[2]], emitted.mul_(-factor))
+        gradient = model.gradient(lattice.emitted(), factor[:, None, None])
         gradient[(~in_use).nonzero(as_tuple=True)] = 0
         return gradient
 
     return Terms(
-        lattice.value.relu(),
+        value,
         backward=backward,
         rules=[
             Rule("input_lengths", input_lengths <= steps, f"but logits has {steps} steps"),
@@ -128,7 +118,7 @@ def ctc(logits: Tensor, target: Tensor, input_lengths: Tensor, target_lengths: T
             Rule("target", (target != blank) | padding, "which is the blank; only padding may be"),
             Rule("logits", (top > -math.inf) | ~in_use, "masks every class: all its values are -Infinity"),
             Rule("logits", (top < math.inf) | ~in_use, "holds Infinity, so ctc has no defined result"),
-            Rule("target", lattice.value < math.inf, _IMPOSSIBLE),
+            Rule("target", value < math.inf, _IMPOSSIBLE),
         ],
     )
 
