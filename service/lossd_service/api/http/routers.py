@@ -22,12 +22,12 @@ from lossd.messages import MAX_CALLS
 from lossd.tensors import MAX_AXES
 from lossd_service.api.codecs.json import CONTENT_TYPE as JSON
 from lossd_service.api.gateway import Gateway
-from lossd_service.api.http import oip, pages, schemas
-from lossd_service.api.http.openapi import describe_api
+from lossd_service.api.http import oip, pages
 from lossd_service.api.http.responses import WrongMethod
 from lossd_service.api.http.routes import find_route
 from lossd_service.api.http.tensors import tensor_routes
 from lossd_service.api.limits import MAX_HEADERS_SIZE
+from lossd_service.api.openapi import describe_api, schemas
 from lossd_service.engine import catalogue
 
 _FIXED_LIMITS = {"max_axes": MAX_AXES, "max_batch_calls": MAX_CALLS, "max_headers_size": MAX_HEADERS_SIZE}

@@ -12,8 +12,8 @@ from lossd.tensors import Buffer, StoredTensor
 from lossd_service.api.body import is_compressed
 from lossd_service.api.codecs import json_requests
 from lossd_service.api.gateway import UPLOAD_MEMORY, Gateway
-from lossd_service.api.http import schemas
 from lossd_service.api.http.asgi import CurrentChannel
+from lossd_service.api.openapi import schemas
 
 _Ref = Annotated[str, Path(json_schema_extra={"pattern": schemas.REF_PATTERN})]
 _Temporary = Annotated[bool, Query(description="Let the store drop these tensors when it needs room.")]

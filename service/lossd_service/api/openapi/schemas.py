@@ -1,27 +1,24 @@
-"""The bodies of the REST interface, as OpenAPI describes them."""
+"""Errors, and the replies about the catalogue, stored tensors and the server."""
 
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from lossd.errors import LossdError
 from lossd.tensors import DTYPES
 
 REF_PATTERN = "^sha256:[0-9a-f]{64}$"
 
 
-class ErrorDetail(BaseModel):
-    code: Literal[
-        "INVALID_ARGUMENT",
-        "UNAUTHENTICATED",
-        "PERMISSION_DENIED",
-        "NOT_FOUND",
-        "RESOURCE_EXHAUSTED",
-        "UNAVAILABLE",
-        "DEADLINE_EXCEEDED",
-        "INTERNAL",
-    ]
-    message: str
+class Fault(BaseModel):
+    code: str = Field(json_schema_extra={"enum": [kind.code for kind in LossdError.__subclasses__()]})
     field: str | None = Field(None, description="The input or option at fault, if there is one.")
+    index: list[int | None] | None = Field(None, description="The place in `field`. Null is a whole axis.")
+    ref: str | None = Field(None, description="The stored tensor that is missing or damaged.")
+
+
+class ErrorDetail(Fault):
+    message: str
 
 
 class Error(BaseModel):
@@ -55,6 +52,14 @@ class LossDescription(BaseModel):
     linear: bool = Field(description="Whether `features` and `coefficients` may replace the model's output.")
     term: str = Field(description="What a term spans: `element`, `row`, `example` or the whole `call`.")
     root: bool = Field(description="Whether `value` is the square root of the mean.")
+    finish: str | None = Field(
+        description="The name of the last step from the mean to `value`, if there is one."
+    )
+    superlinear: bool = Field(description="Whether a call's cost can grow faster than its inputs.")
+    counts_examples: dict[str, str] | None = Field(
+        description="Options' choices that make `count` the examples."
+    )
+    layouts: list[list[list[str]]] = Field(description="For each way to call it, the inputs' names and axes.")
     forms: list[list[str]] = Field(description="The sets of required inputs, the usual one first.")
     inputs: list[InputDescription]
     options: list[OptionDescription]
