@@ -1,6 +1,7 @@
 // The service's REST interface, and the key that goes with each request.
 
 const KEY = "lossd-key";
+const GATEWAY_FAILURES = [502, 503, 504];
 
 export const key = {
   get: () => sessionStorage.getItem(KEY) ?? "",
@@ -14,49 +15,32 @@ export class ServiceError extends Error {
   }
 }
 
-/** A path is relative to the page, so that a proxy may serve the service under a prefix. */
-export async function send(method, path, body) {
+/** The reply's text. A path is relative to the page, so that a proxy may serve the service under a prefix. */
+export async function fetchText(path, signal, call) {
   if (!/^[ -~]*$/.test(key.get())) {
     throw new ServiceError({ code: "UNAUTHENTICATED", message: "a key has only ASCII letters, digits and signs" });
   }
-  const headers = body === undefined ? {} : { "Content-Type": "application/json" };
+  const options = call ? { method: "POST", body: JSON.stringify(call) } : { cache: "no-store" };
+  const headers = call ? { "Content-Type": "application/json" } : {};
   if (key.get()) headers.Authorization = `Bearer ${key.get()}`;
+  let reply, text;
   try {
-    return await fetch(path, { method, headers, body });
+    reply = await fetch(path, { ...options, headers, signal });
+    text = await reply.text();
   } catch {
-    throw new ServiceError({ code: "UNAVAILABLE", message: "The server did not answer. Is it still running?" });
+    throw new ServiceError({ code: "UNAVAILABLE", message: "The server did not answer." });
   }
+  if (reply.ok) return text;
+  const stated = reply.headers.get("Content-Type") === "application/json" && JSON.parse(text).error;
+  const code = GATEWAY_FAILURES.includes(reply.status) ? "UNAVAILABLE" : "UNKNOWN";
+  throw new ServiceError(stated || { code, message: `The server answered ${reply.status} ${reply.statusText}.` });
 }
 
-export async function request(path, call) {
-  const reply = await send(call ? "POST" : "GET", path, call && JSON.stringify(call));
-  const body = await reply.json().catch(() => null);
-  if (reply.ok && body) return body;
-  throw new ServiceError(body?.error ?? { message: `The server answered ${reply.status} ${reply.statusText}.` });
-}
+export const request = async (path, signal, call) => JSON.parse(await fetchText(path, signal, call));
 
-export async function batch(calls) {
-  const { results } = await request("v1/batch", { calls });
+export async function batch(calls, signal) {
+  const { results } = await request("v1/batch", signal, { calls });
   const failed = results.find((result) => result.error);
   if (failed) throw new ServiceError(failed.error);
   return results;
-}
-
-/** One run of `work` at a time. Changes made meanwhile cause one more run, so the last one always shows. */
-export function latest(work) {
-  let running = false;
-  let stale = false;
-  return async () => {
-    stale = true;
-    if (running) return;
-    running = true;
-    try {
-      while (stale) {
-        stale = false;
-        await work(() => stale);
-      }
-    } finally {
-      running = false;
-    }
-  };
 }

@@ -1,7 +1,9 @@
 // Losses and their gradients over one variable. Each curve is one call with `reduction: "none"`.
 
-import { batch, latest } from "./api.js";
-import { element, fixed, slider } from "./dom.js";
+import { batch } from "./api.js";
+import { chart } from "./chart.js";
+import { task } from "./connection.js";
+import { element, fixed, legend, slider } from "./dom.js";
 
 const REACH = 3;
 const STEP = 0.01;
@@ -36,106 +38,45 @@ export const MARGIN = {
   ],
 };
 
-const colour = (name) => () => getComputedStyle(document.documentElement).getPropertyValue(name);
-
-function chart(container, range, curves, probe, point) {
-  const axis = { stroke: colour("--muted"), font: "11px system-ui, sans-serif", ticks: { show: false } };
-  axis.grid = { stroke: colour("--grid"), width: 1 };
-  const plot = new uPlot(
-    {
-      width: container.clientWidth,
-      height: container.clientHeight,
-      padding: [8, 8, 0, 0],
-      legend: { show: false },
-      cursor: { x: false, y: false, points: { show: false }, drag: { x: false, y: false } },
-      scales: { x: { time: false }, y: { range } },
-      axes: [{ ...axis, size: 22, gap: 4, space: 20, incrs: [1] }, { ...axis, size: 26, space: 22, incrs: [1, 2] }],
-      series: [{}, ...curves.map((it, i) => ({ stroke: colour(`--series-${i}`), width: 2.2, pxAlign: 0, show: !it.off }))],
-      hooks: {
-        setCursor: [({ cursor }) => cursor.idx != null && cursor.left >= 0 && point(XS[cursor.idx])],
-        draw: [(drawn) => drawProbe(drawn, probe())],
-      },
-    },
-    [XS, ...curves.map(() => [])],
-    container,
-  );
-  new ResizeObserver(() => plot.setSize({ width: container.clientWidth, height: container.clientHeight })).observe(container);
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => plot.redraw(false, true));
-  return plot;
-}
-
-function drawProbe(plot, x) {
-  const { ctx, bbox } = plot;
-  const left = plot.valToPos(x, "x", true);
-  ctx.save();
-  ctx.fillStyle = colour("--muted")();
-  ctx.fillRect(left - 0.5, bbox.top, 1, bbox.height);
-  plot.series.forEach((series, i) => {
-    const y = plot.data[i][indexOf(x)];
-    if (!i || !series.show || y == null || y < plot.scales.y.min || y > plot.scales.y.max) return;
-    ctx.fillStyle = series.stroke();
-    ctx.beginPath();
-    ctx.arc(left, plot.valToPos(y, "y", true), 3.5 * devicePixelRatio, 0, 2 * Math.PI);
-    ctx.fill();
-  });
-  ctx.restore();
-}
-
 export function drawCurves(card, { variable, target, start, ranges, option, curves: wanted }, losses) {
   const curves = wanted.flatMap((it) => losses.filter(({ name }) => name === it.loss).map((loss) => ({ ...it, loss })));
-  const probe = slider(variable, { min: -REACH, max: REACH, step: STEP, value: start }, read);
   const { label, name, loss: tuned, ...limits } = option;
+  const probe = slider(variable, { min: -REACH, max: REACH, step: STEP, value: start }, draw);
   const tuner = slider(label, limits, () => compute());
   const error = element("p", { class: "error", role: "alert" });
-  const cells = curves.map(() => [element("td"), element("td")]);
-  const row = (curve, i) => {
-    const toggle = ({ target: box }) => charts.forEach((it) => it.setSeries(i + 1, { show: box.checked }));
-    const box = element("input", { type: "checkbox", checked: !curve.off, class: `series-${i}`, onchange: toggle });
-    return element("tr", {}, element("th", { scope: "row" }, element("label", {}, box, curve.label)), cells[i]);
-  };
-  const frames = Object.keys(ranges).map((title) =>
-    element("div", { class: `chart ${title}`, role: "img", "aria-label": `The ${title} over the ${variable}` }),
+  const titles = Object.keys(ranges);
+  const charts = titles.map((title) =>
+    chart({ label: `The ${title} over the ${variable}`, xs: XS, range: ranges[title], point: probe.set }),
   );
-  const head = element("tr", {}, element("td"), Object.keys(ranges).map((it) => element("th", { scope: "col" }, it)));
-  card.append(
-    error,
-    ...Object.keys(ranges).flatMap((title, i) => [element("p", { class: "eyebrow" }, title), frames[i]]),
-    element("table", { class: "legend" }, element("thead", {}, head), element("tbody", {}, curves.map(row))),
-    probe.node,
-    tuner.node,
-  );
-  const at = () => probe.input.valueAsNumber;
-  const point = (x) => indexOf(x) !== indexOf(at()) && probe.set(x);
-  const charts = Object.values(ranges).map((range, i) => chart(frames[i], range, curves, at, point));
+  const table = legend(card, titles, curves);
+  const captioned = charts.flatMap(({ node }, i) => [element("p", { class: "eyebrow" }, titles[i]), node]);
+  card.append(error, ...captioned, table.node, probe.node, tuner.node);
 
-  function read() {
-    charts.forEach((plot, column) => {
-      cells.forEach((pair, i) => {
-        const y = plot.data[i + 1][indexOf(at())];
-        pair[column].textContent = y == null ? "none" : fixed(y);
-      });
-      plot.redraw(false);
-    });
+  let results = [];
+  function draw() {
+    const index = indexOf(probe.input.valueAsNumber);
+    const values = results.map(({ terms, gradients }) => [terms, Object.values(gradients ?? {})[0] ?? []]);
+    charts.forEach((it, column) => it.draw(values.map((pair) => pair[column]), index));
+    table.fill(values.map((pair) => pair.map((ys) => (ys.length ? fixed(ys[index]) : "none"))));
   }
 
-  const compute = latest(async () => {
-    const call = ({ loss }) => ({
-      loss: loss.name,
-      gradient: loss.differentiable,
-      [loss.forms[0][0]]: XS,
-      target: XS.map(() => target),
-      reduction: "none",
-      ...(loss.name === tuned && { [name]: tuner.input.valueAsNumber }),
-    });
-    try {
-      const results = await batch(curves.map(call));
-      charts[0].setData([XS, ...results.map((it) => it.terms)]);
-      charts[1].setData([XS, ...results.map((it) => Object.values(it.gradients ?? {})[0] ?? XS.map(() => null))]);
-      error.textContent = "";
-      read();
-    } catch ({ message }) {
-      error.textContent = message;
-    }
+  const call = ({ loss }) => ({
+    loss: loss.name,
+    gradient: loss.differentiable,
+    [loss.forms[0][0]]: XS,
+    target: XS.map(() => target),
+    reduction: "none",
+    ...(loss.name === tuned && { [name]: tuner.input.valueAsNumber }),
+  });
+  function show(replies, message = "") {
+    results = replies;
+    error.textContent = message;
+    draw();
+  }
+  const compute = task(card, {
+    load: (signal) => batch(curves.map(call), signal),
+    show,
+    fail: ({ message }) => show([], message),
   });
   compute();
 }

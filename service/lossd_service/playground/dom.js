@@ -1,4 +1,4 @@
-// Everything reaches the page through `element`, as text nodes, so nothing is ever parsed as markup.
+// Text reaches the page through `element`, as text nodes, so it is never parsed as markup.
 
 export const byId = (id) => document.getElementById(id);
 
@@ -16,19 +16,31 @@ export const element = (tag, attributes = {}, ...children) => fill(document.crea
 export const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
+export const showMessage = (node, text) => Object.assign(node, { textContent: text, hidden: !text });
+
 /** A sentence whose `names` are set as code. */
 export const prose = (text) => (text ?? "").split("`").map((part, i) => (i % 2 ? element("code", {}, part) : part));
 
-/** Radio buttons that look like tabs. The first is chosen. */
-export function segments(container, labels, choose) {
-  const option = (label, i) =>
-    element(
-      "label",
-      {},
-      element("input", { type: "radio", name: container.id, checked: i === 0, onchange: () => choose(i) }),
-      element("span", {}, label),
-    );
-  container.replaceChildren(...labels.map(option));
+/** Radio buttons that look like tabs. */
+export function segments(container, name, labels, chosen) {
+  const radio = (value) => element("input", { type: "radio", name, value, checked: value === chosen });
+  container.replaceChildren(...labels.map((label) => element("label", {}, radio(label), element("span", {}, label))));
+}
+
+/** A table of readings with a row for each series, whose box hides that series in the card. */
+export function legend(card, columns, series) {
+  const cells = series.map(() => columns.map(() => element("td")));
+  const row = ({ label, off = false }, i) => {
+    const hide = (isHidden) => card.classList.toggle(`without-${i}`, isHidden);
+    const box = element("input", { type: "checkbox", checked: !off, class: `series-${i}`, onchange: () => hide(!box.checked) });
+    hide(off);
+    return element("tr", {}, element("th", { scope: "row" }, element("label", {}, box, label)), cells[i]);
+  };
+  const head = element("tr", {}, element("td"), columns.map((name) => element("th", { scope: "col" }, name)));
+  return {
+    node: element("table", { class: "legend" }, element("thead", {}, head), element("tbody", {}, series.map(row))),
+    fill: (texts) => cells.forEach((it, i) => it.forEach((cell, k) => (cell.textContent = texts[i]?.[k] ?? ""))),
+  };
 }
 
 /** A labelled range with its value beside it. */
@@ -44,7 +56,7 @@ export function slider(label, attributes, change) {
   return { node: element("label", { class: "slider" }, element("span", {}, label), input, shown), input, set };
 }
 
-export const fixed = (value) => (Math.abs(value) < 0.005 ? 0 : value).toFixed(2).replace("-", "−");
+export const fixed = (value, places = 2) => Number(value.toFixed(places)).toFixed(places).replace("-", "−");
 
 /** Replies write infinities as strings, which `Number` reads. */
 export function significant(value, digits) {

@@ -1,45 +1,48 @@
 // The call's fields: made from a loss's description, read back as a call, and marked with errors.
 
-import { ServiceError } from "./api.js";
 import { byId, element, prose, segments } from "./dom.js";
 import { ways } from "./examples.js";
+import { NUMBER, Unreadable, readTensor, writeTensor } from "./pasted.js";
 
-const RARE_OPTIONS = ["scale", "wrt", "hessian", "dtype", "axis", "ignore_index", "logit_scale", "softcap"];
-const LINEAR_ONLY = ["features", "coefficients", "intercept", "l1", "l2"];
-const NUMBER = /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i;
+export const FORM = "(form)"; // no field can have this name
+const LINEAR_ONLY = /^(features\b|coefficients$|intercept$|offset$|l[12]$)/;
+const OWN_OPTIONS_IN_VIEW = 2;
 
-export function showFields(loss, changed) {
+export function showFields(loss, losses, edits) {
   const forms = ways(loss);
-  segments(byId("forms"), forms.map((form) => form.label), (index) => {
-    showForm(loss, forms[index]);
-    changed();
-  });
+  const { label, required, example } = forms.find((it) => it.label === edits.get(FORM)) ?? forms[0];
+  segments(byId("forms"), FORM, forms.map((it) => it.label), label);
   byId("forms").hidden = forms.length < 2;
-  showForm(loss, forms[0]);
-}
 
-function showForm(loss, { required, example }) {
-  const applies = ({ name }) => required.includes("features") || !LINEAR_ONLY.includes(name);
+  const applies = ({ name }) => !loss.linear || required.includes("features") || !LINEAR_ONLY.test(name);
   const optional = loss.inputs.filter((it) => applies(it) && !loss.forms.flat().concat(required).includes(it.name));
   const options = loss.options.filter(
     (it) => applies(it) && (it.name !== "hessian" || loss.hessian) && (it.name !== "wrt" || loss.differentiable),
   );
-  const isRare = ({ name }) => RARE_OPTIONS.includes(name) && !(name in example);
-  const tensor = (input) => tensorField(input, example[input.name]);
-  const option = (it) => optionField(it, example[it.name]);
+  const isOwn = ({ name }) => losses.filter((it) => it.options.some((other) => other.name === name)).length < losses.length / 4;
+  const leading = options.filter(isOwn).slice(0, OWN_OPTIONS_IN_VIEW);
+  const isInView = (it) =>
+    leading.includes(it) || it.required || it.name in example || it.name === "reduction" || LINEAR_ONLY.test(it.name);
+
+  const tensor = (it) => tensorField(it, edits.get(it.name) ?? (it.name in example ? writeTensor(example[it.name]) : ""));
+  const option = (it) => optionField(it, edits.get(it.name) ?? String(example[it.name] ?? ""));
   byId("inputs").replaceChildren(...required.map((name) => tensor(loss.inputs.find((it) => it.name === name))));
-  byId("options").replaceChildren(...options.filter((it) => !isRare(it)).map(option));
+  byId("options").replaceChildren(...options.filter(isInView).map(option));
   byId("more-inputs").replaceChildren(...optional.map(tensor));
-  byId("more-options").replaceChildren(...options.filter(isRare).map(option));
+  byId("more-options").replaceChildren(...options.filter((it) => !isInView(it)).map(option));
+  byId("more").open ||= controls().some((it) => byId("more").contains(it) && edits.get(it.name));
 }
+
+const controls = () => [...byId("call").querySelectorAll(".field > [name]")];
 
 function field({ name, description }, control) {
   Object.assign(control, { id: `field-${name}`, name, spellcheck: false });
-  control.setAttribute("aria-describedby", `error-${name} hint-${name}`);
+  control.setAttribute("aria-describedby", `error-${name} shape-${name} hint-${name}`);
   control.setAttribute("autocapitalize", "off");
   return element(
     "div",
     { class: "field" },
+    element("span", { id: `shape-${name}`, class: "shape" }),
     element("label", { for: control.id }, name),
     control,
     element("p", { id: `error-${name}`, class: "error", role: "alert" }),
@@ -47,74 +50,80 @@ function field({ name, description }, control) {
   );
 }
 
-function tensorField(input, example) {
-  const text = example === undefined ? "" : JSON.stringify(example).replaceAll(",", ", ").replaceAll("], ", "],\n ");
-  const rows = Math.min(text.split("\n").length, 8);
-  return field(input, element("textarea", { rows, placeholder: example === undefined && "optional" }, text));
+function tensorField(input, text) {
+  const control = element("textarea", { rows: Math.min(text.split("\n").length, 8) });
+  control.value = text;
+  return field(input, control);
 }
 
-function optionField(option, example) {
-  const choices = option.type === "boolean" ? ["false", "true"] : option.choices;
-  const usual = option.default === null ? "" : String(option.default);
-  if (!choices) return field(option, element("input", { placeholder: usual || "none", value: example }));
-  const chosen = String(example ?? usual);
+function optionField(option, text) {
+  const choices = option.type === "boolean" ? ["false", "true"] : option.choices?.map(String);
+  const usual = String(option.default ?? "");
+  if (!choices) return field(option, element("input", { placeholder: usual || "none", value: text }));
   const listed = usual || option.required ? choices : ["", ...choices];
-  const choice = (it) => element("option", { value: it === usual ? "" : it, selected: it === chosen }, it || "automatic");
+  const choice = (it) =>
+    element("option", { value: it === usual ? "" : it, selected: it === (text || usual) }, it || "automatic");
   return field(option, element("select", {}, listed.map(choice)));
 }
 
-/** `{loss, method, fields, tensors}`: the flat JSON call, and which of its fields are inputs. */
+/** `{loss, method, fields, tensors}`: the flat JSON call, and which of its fields are inputs. Null if one is unreadable. */
 export function readCall(loss) {
-  const fields = {};
-  const tensors = [];
-  for (const control of byId("call").querySelectorAll(".field > [name]")) {
-    const { name } = control;
-    const text = control.value.trim().replaceAll("−", "-");
-    if (!text) continue;
-    if (control.tagName === "TEXTAREA") tensors.push(name);
-    fields[name] = tensors.includes(name) ? parseTensor(name, text) : parseOption(name, text);
+  const call = { loss: loss.name, method: loss.differentiable ? "gradient" : "loss", fields: {}, tensors: [] };
+  let isRead = true;
+  showError(null);
+  for (const { name, value } of controls()) {
+    byId(`shape-${name}`).textContent = "";
+    if (!value.trim()) continue;
+    const option = loss.options.find((it) => it.name === name);
+    if (!option) call.tensors.push(name);
+    try {
+      call.fields[name] = option ? readOption(option, value.trim()) : readInput(name, value);
+    } catch (error) {
+      if (!(error instanceof Unreadable)) throw error;
+      mark(byId(`field-${name}`), error);
+      isRead = false;
+    }
   }
-  return { loss: loss.name, method: loss.differentiable ? "gradient" : "loss", fields, tensors };
+  return isRead ? call : null;
 }
 
-function parseOption(name, text) {
-  if (name === "wrt") return text.split(/\s*,\s*/);
-  if (text === "true" || text === "false") return text === "true";
-  return NUMBER.test(text) && Number.isFinite(Number(text)) ? Number(text) : text;
-}
-
-/** JSON, and what people paste from Python or type: `.5`, `inf`, `True`, or numbers with no brackets. */
-function parseTensor(name, text) {
-  if (text.startsWith("sha256:")) return { ref: text };
-  const fail = (message) => {
-    throw new ServiceError({ field: name, message });
+function readOption({ type }, text) {
+  const scalar = (word) => {
+    const number = word.replaceAll("−", "-");
+    if (word === "true" || word === "false") return word === "true";
+    return NUMBER.test(number) && Number.isFinite(Number(number)) ? Number(number) : word;
   };
-  const json = text.replace(/[^\s,[\]]+/g, (token) => {
-    const word = token.toLowerCase().replace(/^"(.*)"$/, "$1").replace(/inf$/, "infinity");
-    if (word === "true" || word === "false") return word;
-    if (word === "nan" || word === "null") return "null";
-    if (!NUMBER.test(word) && !/^[-+]?infinity$/.test(word)) fail(`“${token.slice(0, 40)}” is not a number`);
-    const number = Number(word.replace("infinity", "Infinity"));
-    return Number.isFinite(number) ? String(number) : `"${number}"`;
-  });
-  try {
-    const items = JSON.parse(`[${json}]`);
-    return items.length === 1 ? items[0] : items;
-  } catch {
-    return fail("check the brackets and commas: write [1, 2] or [[1, 2], [3, 4]]");
-  }
+  return type === "array" ? (text.match(/[^\s,"'[\]()]+/g) ?? []).map(scalar) : scalar(text);
+}
+
+function readInput(name, text) {
+  if (text.trim().startsWith("sha256:")) return { ref: text.trim() };
+  const { value, shape, heading } = readTensor(text);
+  const size = shape.length ? `shape (${shape.join(", ")}${shape.length > 1 ? "" : ","})` : "one number";
+  byId(`shape-${name}`).textContent = heading ? `${size}, under the heading “${heading.slice(0, 30)}”` : size;
+  return value;
 }
 
 /** Beside the field at fault, or above the result where no field is. */
 export function showError(error) {
-  const control = error?.field ? byId(`field-${error.field}`) : null;
-  for (const other of byId("call").querySelectorAll("[aria-invalid]")) {
+  for (const other of controls()) {
     other.removeAttribute("aria-invalid");
     byId(`error-${other.name}`).replaceChildren();
   }
+  const control = error?.field && byId(`field-${error.field}`);
   byId("call-error").textContent = error && !control ? error.message : "";
-  if (!control) return;
+  if (control) mark(control, error);
+}
+
+function mark(control, { message, choices = [] }) {
+  const answer = (text) => {
+    control.value = text;
+    control.focus();
+    control.dispatchEvent(new Event("input", { bubbles: true }));
+  };
+  const button = (text) =>
+    element("button", { type: "button", onclick: () => answer(text) }, text.length > 32 ? `${text.slice(0, 32)}…` : text);
   control.setAttribute("aria-invalid", "true");
-  byId(`error-${error.field}`).textContent = error.message;
+  byId(`error-${control.name}`).replaceChildren(...prose(message), ...choices.map(button));
   if (byId("more").contains(control)) byId("more").open = true;
 }

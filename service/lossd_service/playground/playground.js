@@ -1,56 +1,85 @@
-// Starts the page: the key, the list of losses, the call and the plots.
+// Starts the playground: the list of losses, the call and the plots.
 
-import { key, latest, request } from "./api.js";
+import { addressOf, readAddress, recall, remember } from "./address.js";
+import { request } from "./api.js";
+import { connect, task } from "./connection.js";
 import { drawContours } from "./contours.js";
 import { MARGIN, RESIDUAL, drawCurves } from "./curves.js";
 import { byId, element, prose, segments } from "./dom.js";
-import { readCall, showError, showFields } from "./form.js";
-import { showResult } from "./result.js";
+import { FORM, readCall, showError, showFields } from "./form.js";
+import { explainSymbols, typeset } from "./formula.js";
+import { showNoResult, showResult } from "./result.js";
 import { LANGUAGES } from "./snippets.js";
 
+const FIRST_LOSS = "cross_entropy";
 const TYPING_PAUSE = 200;
-const state = { losses: [], info: {}, loss: null, call: null, language: Object.keys(LANGUAGES)[0] };
+const state = { losses: null, info: null, place: null, loss: null, call: null, language: Object.keys(LANGUAGES)[0] };
 
-const compute = latest(async (isStale) => {
-  const { loss } = state;
-  try {
-    const call = readCall(loss);
-    state.call = call;
-    showSnippet();
-    const result = await request(`v1/${call.method}/${encodeURIComponent(loss.name)}`, call.fields);
-    if (isStale()) return;
+const compute = task(byId("answer"), {
+  load(signal) {
+    if (!state.place) return null;
+    history.replaceState(null, "", addressOf(state.place));
+    const name = encodeURIComponent(state.place.loss);
+    if (!state.loss) return request(`v1/losses/${name}`, signal); // whose error names the nearest losses
+    return state.call && request(`v1/${state.call.method}/${name}`, signal, state.call.fields);
+  },
+  show(result) {
+    if (!state.call) return;
     showError(null);
-    showResult(result, loss);
-  } catch (error) {
-    if (isStale()) return;
-    if (error.code === "UNAUTHENTICATED") askForKey(error);
+    showResult(result, state.loss);
+  },
+  fail(error) {
+    if (!state.loss) return byId("summary").replaceChildren(...prose(error.message));
     showError(error);
-    showResult(null, loss);
-  }
+    showNoResult("No result");
+  },
 });
 
+/** Reads the fields at once, so that the code to copy is never that of an earlier call. */
+function update(delay) {
+  remember(state.place);
+  byId("reset").hidden = !state.place.edits.size;
+  state.call = state.loss && readCall(state.loss);
+  if (!state.call) showNoResult("No result");
+  showSnippet();
+  compute(delay);
+}
+
 function showSnippet() {
-  byId("code").textContent = LANGUAGES[state.language](state.call, { info: state.info, keyed: Boolean(key.get()) });
+  const { call, info, language } = state;
+  byId("code").textContent = call ? LANGUAGES[language](call, info) : "# Correct the marked field to see the call.";
+  byId("copy").disabled = !call;
 }
 
-/** Sets p_t, Σ_{c≠t} and e^(−y p) with real subscripts and superscripts. */
-function typeset(formula) {
-  const script = (text, i) => {
-    const tag = text[0] === "_" ? "sub" : "sup";
-    return i % 2 ? element(tag, {}, text.slice(1).replace(/^[{(](.*)[})]$/, "$1")) : text;
-  };
-  const scripts = /([_^](?:\{[^{}]*\}|\([^()]*\)|\p{L}(?!\p{L})))/u;
-  return prose(formula).flatMap((part) => (typeof part === "string" ? part.split(scripts).map(script) : part));
+function show(place) {
+  const name = place.loss || FIRST_LOSS;
+  const loss = state.losses.find((it) => it.name === name);
+  Object.assign(state, { loss, place: { ...place, loss: name } });
+  document.title = `${name} · lossd playground`;
+  byId("loss").value = byId("name").textContent = name;
+  byId("card").classList.toggle("unknown", !loss);
+  byId("summary").replaceChildren(...prose(loss?.summary ?? "There is no such loss."));
+  if (loss) {
+    byId("formula").replaceChildren(...typeset(loss.formula));
+    byId("symbols").replaceChildren(...explainSymbols(loss));
+    showFields(loss, state.losses, place.edits);
+  }
+  showNoResult("Computing…");
+  update();
 }
 
-function choose(name) {
-  const loss = state.losses.find((it) => it.name === name) ?? state.losses.find((it) => it.name === "cross_entropy");
-  state.loss = loss;
-  byId("loss").value = byId("name").textContent = loss.name;
-  byId("summary").replaceChildren(...prose(loss.summary));
-  byId("formula").replaceChildren(...typeset(loss.formula));
-  showFields(loss, compute);
-  compute();
+/** Goes on to another place, so that Back returns to this one. */
+function visit(change) {
+  history.replaceState(null, "", addressOf(state.place));
+  history.pushState(null, "", addressOf({ ...state.place, atPlots: false, ...change }));
+  show(readAddress());
+}
+
+function edit({ target }) {
+  state.place.edits.set(target.name, target.value);
+  if (target.name !== FORM) return update(TYPING_PAUSE);
+  show(state.place);
+  byId("forms").querySelector(":checked").focus();
 }
 
 function listLosses() {
@@ -61,10 +90,7 @@ function listLosses() {
     const members = state.losses.filter((loss) => loss.family === family);
     select.append(element("optgroup", { label: family }, members.map(({ name }) => element("option", {}, name))));
   }
-  select.addEventListener("change", () => {
-    history.replaceState(null, "", `?${new URLSearchParams({ loss: select.value })}`);
-    choose(select.value);
-  });
+  select.addEventListener("change", () => visit({ loss: select.value, edits: recall(select.value) }));
   const wide = matchMedia("(min-width: 960px)");
   wide.onchange = () => (select.size = wide.matches ? 20 : 0);
   wide.onchange();
@@ -80,51 +106,36 @@ async function copySnippet() {
   setTimeout(() => (byId("copy").textContent = "Copy"), 1500);
 }
 
-function askForKey(error) {
-  byId("key-error").textContent = key.get() ? `That key was refused: ${error.message}` : "";
-  byId("key-form").hidden = false;
-  byId("key").focus();
-}
-
 function build() {
-  byId("app").hidden = false;
-  byId("server").textContent = `v${state.info.version} on ${[...new Set(state.info.devices)].join(", ")}`;
-  let pause;
-  byId("call").addEventListener("input", () => {
-    clearTimeout(pause);
-    pause = setTimeout(compute, TYPING_PAUSE);
-  });
+  byId("call").addEventListener("input", edit);
   byId("call").addEventListener("submit", (event) => event.preventDefault());
+  byId("reset").addEventListener("click", () => visit({ edits: new URLSearchParams() }));
   byId("copy").addEventListener("click", copySnippet);
-  segments(byId("languages"), Object.keys(LANGUAGES), (index) => {
-    state.language = Object.keys(LANGUAGES)[index];
+  byId("to-plots").addEventListener("click", (event) => {
+    event.preventDefault();
+    if (!state.place.atPlots) visit({ atPlots: true });
+    byId("compare").scrollIntoView();
+  });
+  addEventListener("popstate", () => show(readAddress()));
+  segments(byId("languages"), "language", Object.keys(LANGUAGES), state.language);
+  byId("languages").addEventListener("change", ({ target }) => {
+    state.language = target.value;
     showSnippet();
   });
   listLosses();
-  choose(new URLSearchParams(location.search).get("loss"));
+  const place = readAddress();
+  show(place.edits.size ? place : { ...place, edits: recall(place.loss || FIRST_LOSS) });
   drawCurves(byId("residual"), RESIDUAL, state.losses);
   drawCurves(byId("margin"), MARGIN, state.losses);
   drawContours(byId("penalties"));
+  if (place.atPlots) byId("compare").scrollIntoView();
 }
 
-async function start() {
-  try {
-    [{ losses: state.losses }, state.info] = await Promise.all([request("v1/losses"), request("v1/info")]);
-  } catch (error) {
-    if (error.code === "UNAUTHENTICATED") return askForKey(error);
-    Object.assign(byId("trouble"), { textContent: error.message, hidden: false });
-    return;
-  }
-  const asked = !byId("key-form").hidden;
-  byId("key-form").hidden = byId("trouble").hidden = true;
-  if (state.loss) compute();
-  else build();
-  if (asked) byId("loss").focus();
-}
-
-byId("key-form").addEventListener("submit", (event) => {
-  event.preventDefault();
-  key.set(byId("key").value);
-  start();
+connect({
+  load: (signal) => request("v1/losses", signal),
+  show(info, { losses }) {
+    Object.assign(state, { info, losses });
+    if (state.place) showSnippet();
+    else build();
+  },
 });
-start();

@@ -1,57 +1,59 @@
-// The reply: the value, and each array as a table tinted by sign and size.
+// The reply: the value, and each array as cells tinted by sign and size.
 
 import { byId, element, significant } from "./dom.js";
 
-const MOST_ROWS = 40;
-const MOST_COLUMNS = 24;
+const CELLS_AT_FIRST = 600;
+const ARRAYS = { terms: "Terms", values: "Values of the kept axes", sums: "Their sums", counts: "Their counts" };
+
+export function showNoResult(why) {
+  byId("answer").classList.add("empty");
+  byId("value").textContent = why;
+  byId("sums").replaceChildren();
+  byId("tensors").replaceChildren();
+}
 
 export function showResult(result, loss) {
-  byId("result").classList.toggle("empty", !result);
-  byId("value").textContent = result ? significant(result.value, 10) : "No result";
-  const sums = ["sum", "count", "penalty"].filter((name) => result?.[name] !== undefined);
-  byId("sums").replaceChildren(
-    ...sums.map((name) => element("div", {}, element("dt", {}, name), element("dd", {}, significant(result[name], 7)))),
-  );
+  byId("answer").classList.remove("empty");
+  byId("value").textContent = significant(result.value, 10);
+  const has = (name) => result[name] !== undefined;
+  const figure = (name) => element("div", {}, element("dt", {}, name), element("dd", {}, significant(result[name], 7)));
+  byId("sums").replaceChildren(...["sum", "count", "penalty"].filter(has).map(figure));
   const named = (arrays, title) => Object.entries(arrays ?? {}).map(([name, it]) => tensor(title(name), it));
-  const parts = [
-    ...named(result?.gradients, (name) => ["Gradient ", element("code", {}, `∂ value / ∂ ${name}`)]),
-    ...named(result?.hessians, (name) => ["Hessian's diagonal ", element("code", {}, `∂² value / ∂ ${name}²`)]),
-  ];
-  if (result?.terms !== undefined) parts.push(tensor("Terms", result.terms));
-  if (result?.gradients) {
-    parts.push(element("p", { class: "hint" }, "Raising a red entry raises the loss. Raising a blue one lowers it."));
-  } else if (result && !loss.differentiable) {
-    parts.push(element("p", { class: "hint" }, "This loss has no gradient to train with."));
-  }
-  byId("tensors").replaceChildren(...parts);
+  const hint = loss.differentiable
+    ? "Raising a red entry raises the loss. Raising a blue one lowers it."
+    : "This loss has no gradient to train with.";
+  byId("tensors").replaceChildren(
+    ...named(result.gradients, (name) => ["Gradient ", element("code", {}, `∂ value / ∂ ${name}`)]),
+    element("p", { class: "hint" }, hint),
+    ...named(result.hessians, (name) => ["Hessian's diagonal ", element("code", {}, `∂² value / ∂ ${name}²`)]),
+    ...Object.keys(ARRAYS).filter(has).map((name) => tensor(ARRAYS[name], result[name])),
+  );
 }
 
-/** The innermost lists, each with the indices that lead to it. */
+/** The innermost lists, as cells that know their indices. */
 function rows(value, path = []) {
-  if (!Array.isArray(value)) return [[path, [value]]];
-  return Array.isArray(value[0]) ? value.flatMap((it, i) => rows(it, [...path, i])) : [[path, value]];
+  if (!Array.isArray(value)) return [[{ index: "", number: Number(value) }]];
+  if (Array.isArray(value[0])) return value.flatMap((it, i) => rows(it, [...path, i]));
+  return [value.map((it, i) => ({ index: [...path, i].join(", "), number: Number(it) }))];
 }
 
-function tensor(title, value) {
+function tensor(title, value, limit = CELLS_AT_FIRST) {
   const all = rows(value);
-  const shown = all.slice(0, MOST_ROWS).map(([path, row]) => [path, row.slice(0, MOST_COLUMNS).map(Number)]);
-  const largest = Math.max(1e-300, ...shown.flatMap(([, row]) => row.filter(Number.isFinite).map(Math.abs)));
-  const cell = (number) => {
-    const node = element("td", { class: number < 0 ? "down" : "up", title: number }, significant(number, 5));
-    node.style.setProperty("--strength", Math.min(Math.abs(number) / largest, 1));
+  const cells = all.flat();
+  const largest = cells.reduce((most, { number }) => (Number.isFinite(number) ? Math.max(most, Math.abs(number)) : most), 0);
+  const cell = ({ index, number }) => {
+    const node = element("span", { class: number < 0 ? "down" : "up", "data-index": index, title: number }, significant(number, 5));
+    node.style.setProperty("--strength", Math.min(Math.abs(number) / largest, 1) || 0);
     return node;
   };
-  const indexed = shown[0][0].length > 0;
-  const head = element("tr", {}, indexed && element("td"), shown[0][1].map((_, i) => element("th", { scope: "col" }, i)));
-  const body = shown.map(([path, row]) =>
-    element("tr", {}, indexed && element("th", { scope: "row" }, path.join(", ")), row.map(cell)),
-  );
-  const isCut = all.length > MOST_ROWS || all[0][1].length > MOST_COLUMNS;
-  return element(
+  const shown = all.slice(0, Math.ceil(limit / all[0].length)).map((row) => row.slice(0, limit));
+  const showAll = () => figure.replaceWith(tensor(title, value, cells.length));
+  const figure = element(
     "figure",
     { class: "tensor" },
     element("figcaption", {}, title),
-    element("div", { class: "scroll" }, element("table", {}, element("thead", {}, head), element("tbody", {}, body))),
-    isCut && element("p", { class: "hint" }, `Only the first ${MOST_ROWS} rows and ${MOST_COLUMNS} columns are shown.`),
+    element("div", { class: "rows", tabindex: 0 }, shown.map((row) => element("div", { class: "cells" }, row.map(cell)))),
+    shown.flat().length < cells.length && element("button", { onclick: showAll }, `Show all ${cells.length} numbers`),
   );
+  return figure;
 }

@@ -1,5 +1,7 @@
 // A call as code to paste. A key is never written out: the code reads it from LOSSD_API_KEY.
 
+import { key } from "./api.js";
+
 const base = () => new URL(".", location.href).href.replace(/\/$/, "");
 const quoted = (text) => `'${text.replaceAll("'", `'\\''`)}'`;
 const command = (...lines) => lines.filter(Boolean).join(" \\\n  ");
@@ -11,8 +13,8 @@ function json(value) {
   return `{${Object.entries(value).map(([name, it]) => `${json(name)}: ${json(it)}`).join(", ")}}`;
 }
 
-function curl({ loss, method, fields }, { keyed }) {
-  return command(`curl ${quoted(`${base()}/v1/${method}/${loss}`)}`, keyed && AUTHORIZATION, `-d ${quoted(json(fields))}`);
+function curl({ loss, method, fields }) {
+  return command(`curl ${quoted(`${base()}/v1/${method}/${loss}`)}`, key.get() && AUTHORIZATION, `-d ${quoted(json(fields))}`);
 }
 
 function grpcTensor(value) {
@@ -22,7 +24,7 @@ function grpcTensor(value) {
   return { shape, values: value.flat(Infinity).map((it) => (typeof it === "boolean" ? Number(it) : (it ?? "NaN"))) };
 }
 
-function grpcurl({ loss, method, fields, tensors }, { info, keyed }) {
+function grpcurl({ loss, method, fields, tensors }, info) {
   const message = { loss, inputs: {} };
   for (const [name, value] of Object.entries(fields)) {
     if (tensors.includes(name) && value !== null && typeof value === "object") message.inputs[name] = grpcTensor(value);
@@ -30,7 +32,7 @@ function grpcurl({ loss, method, fields, tensors }, { info, keyed }) {
   }
   return command(
     location.protocol === "https:" ? "grpcurl" : "grpcurl -plaintext",
-    keyed && AUTHORIZATION,
+    key.get() && AUTHORIZATION,
     `-d ${quoted(json(message))}`,
     `${location.hostname}:${info.grpc_port} lossd.v1.LossService/${method === "loss" ? "Loss" : "Gradient"}`,
   );
@@ -44,10 +46,10 @@ function literal(value) {
   return JSON.stringify(value.ref ?? value);
 }
 
-function python({ loss, method, fields }, { keyed }) {
-  const client = `lossd.Client(${json(base())}${keyed ? ', api_key=os.environ["LOSSD_API_KEY"]' : ""})`;
+function python({ loss, method, fields }) {
+  const client = `lossd.Client(${json(base())}${key.get() ? ', api_key=os.environ["LOSSD_API_KEY"]' : ""})`;
   return [
-    ...(keyed ? ["import os"] : []),
+    ...(key.get() ? ["import os"] : []),
     "import lossd\n",
     `with ${client} as client:`,
     `    result = client.${method}(`,

@@ -1,5 +1,6 @@
-"""The playground and the API's reference: static files that load nothing from other hosts."""
+"""The playground, the runs and the API's reference: static files that load nothing from other hosts."""
 
+from functools import partial
 from pathlib import Path
 
 from fastapi import FastAPI, Request, Response
@@ -7,11 +8,13 @@ from fastapi.staticfiles import StaticFiles
 from starlette.types import Scope
 
 import lossd_service
+from lossd.report.html import STYLE_SOURCE
 
 _FOLDER = Path(lossd_service.__file__).parent / "playground"
+_PAGES = {"/": "index.html", "/runs": "runs.html", "/docs": "docs.html"}
 _HEADERS = {
     "content-security-policy": (
-        "default-src 'self'; img-src 'self' data:; base-uri 'none'; "
+        f"default-src 'self'; style-src 'self' {STYLE_SOURCE}; img-src 'self' data:; base-uri 'none'; "
         "form-action 'self'; frame-ancestors 'none'"
     ),
     "x-content-type-options": "nosniff",
@@ -30,12 +33,10 @@ class _Files(StaticFiles):
 def add_to(app: FastAPI) -> None:
     files = _Files(directory=_FOLDER, check_dir=False)
 
-    async def playground(request: Request) -> Response:
-        return await files.get_response("index.html", request.scope)
+    async def page(name: str, request: Request) -> Response:
+        return await files.get_response(name, request.scope)
 
-    async def reference(request: Request) -> Response:
-        return await files.get_response("docs.html", request.scope)
-
-    app.add_route("/", playground)
-    app.add_route("/docs", reference)
+    for path, name in _PAGES.items():
+        app.add_route(path, partial(page, name), name=name)
+    app.mount("/static/swagger", _Files(packages=[("fastapi_offline", "static")]))
     app.mount("/static", files)

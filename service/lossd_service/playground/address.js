@@ -1,0 +1,28 @@
+// What the page shows, as its address: ?loss=huber#target=[1, 2]. The fragment never reaches a server's log.
+
+const PLOTS = "compare";
+const memory = (loss) => `lossd-edits-${loss}`;
+
+/** `{loss, edits, atPlots}`, where `edits` holds the texts that differ from the example, by field. */
+export function readAddress() {
+  const edits = new URLSearchParams(location.hash.slice(1));
+  const atPlots = edits.has(PLOTS);
+  edits.delete(PLOTS);
+  return { loss: new URLSearchParams(location.search).get("loss"), edits, atPlots };
+}
+
+export function addressOf({ loss, edits, atPlots }) {
+  const fragment = [atPlots && PLOTS, String(edits)].filter(Boolean).join("&");
+  return `?${new URLSearchParams({ loss })}${fragment && "#"}${fragment}`;
+}
+
+/** What was last typed for a loss in this tab. */
+export const recall = (loss) => new URLSearchParams(sessionStorage.getItem(memory(loss)) ?? "");
+
+export function remember({ loss, edits }) {
+  try {
+    sessionStorage.setItem(memory(loss), edits);
+  } catch {
+    sessionStorage.removeItem(memory(loss)); // too large to keep
+  }
+}
