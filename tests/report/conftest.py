@@ -1,5 +1,6 @@
 import pytest
 
+from lossd.report.shelf import Shelf
 from lossd.report.workspace import Workspace
 
 
@@ -7,6 +8,6 @@ from lossd.report.workspace import Workspace
 def work(request, tmp_path):
     with Workspace(1 << 30 if request.param == "in memory" else 1 << 19, directory=tmp_path) as workspace:
         if request.param != "in memory":
-            assert workspace.reserve(workspace, workspace.memory // 2)
+            workspace.shelf = Shelf(20_000, tmp_path)
         yield workspace
     assert not list(tmp_path.glob("lossd-report-*"))

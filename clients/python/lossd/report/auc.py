@@ -13,20 +13,21 @@ import numpy as np
 import pyarrow as pa
 
 from lossd.report import inference
-from lossd.report.columns import chained, numbers
+from lossd.report.columns import SCORES, chained, numbers
 from lossd.report.estimators import Estimator, Influence
+from lossd.report.shelf import Kept
 from lossd.report.slices import Part
 from lossd.report.sorting import Groups, arranged, changes, narrowed, restored, stable_sort
-from lossd.report.workspace import Kept, Workspace
+from lossd.report.workspace import Workspace
 
 _SAMPLES = 256  # of each part's scores, from which the edges are chosen
 _WEIGHTED_NOISE = 1e-11  # running sums of weights round, where those of counts are exact
-_SCORES = ("probability", "logit")
 
 
 class Auc(Estimator):
     higher_is_better = has_classes = True
     width = 2
+    columns_of_influence = ("label", "weight")
 
     def __init__(self) -> None:
         self._samples: list[pa.Table] = []
@@ -38,7 +39,7 @@ class Auc(Estimator):
 
     def sample(self, rows: pa.Table, part_rows: int) -> None:
         """Sees each part once, before `settle`."""
-        kinds = [name for name in _SCORES if name in rows.column_names and rows[name].null_count < len(rows)]
+        kinds = [name for name in SCORES if name in rows.column_names and rows[name].null_count < len(rows)]
         picks = np.random.default_rng(0).integers(len(rows), size=1 + len(rows) * _SAMPLES // part_rows)
         with self._lock:
             self._samples.append(rows.select(kinds).take(picks))
@@ -58,6 +59,7 @@ class Auc(Estimator):
         self._units = np.ldexp(1.0, -np.frexp(totals)[1]) if self._weighted else np.ones_like(totals)
         self._classes = totals * self._units
         self._below = np.zeros(totals.shape, np.float64 if self._weighted else np.int64)
+        self._rank_type = np.float64 if self._weighted or self.count[0] >= 2**31 else np.uint32
         self._area = np.zeros(len(self.count))
         self.noise = np.full(len(self.count), _WEIGHTED_NOISE if self._weighted else inference.ROUNDING)
         keys = np.sort(self._keys(chained(self._samples))) if self._samples else np.zeros(0, np.int64)
@@ -66,11 +68,10 @@ class Auc(Estimator):
 
     def cut(self, work: Workspace, parts: Sequence[Part], side: int) -> list[list[tuple[int, Kept]]]:
         """Each band's pieces, with the part that each is from."""
-        shelf, order_shelf = work.shelf(), work.shelf()
 
         def cut_part(part: Part) -> list[tuple[int, Kept]]:
             rows, codes = part.sides[side](), part.codes()
-            order, keys = stable_sort(self._keys(rows))
+            order, keys = stable_sort(self._keys(part.scores.pop(side)()))
             columns = {"key": keys, "positive": arranged(_positive(rows).view(np.uint8), order)}
             if self._weighted:
                 weights = numbers(rows, "weight", 1.0)
@@ -79,10 +80,10 @@ class Auc(Estimator):
                 numbered = narrowed(slices, len(self.count)).take(codes[at].to_numpy())
                 columns[f"slice {at}"] = arranged(numbered, order)
             if order is not None:
-                self._orders[part.index] = order_shelf.keep(pa.table({"order": order.astype(np.int32)}))
+                self._orders[part.index] = work.shelf.keep(pa.table({"order": order.astype(np.int32)}))
             cuts = np.concatenate([[0], keys.searchsorted(self._edges), [len(keys)]])
             filled = np.flatnonzero(np.diff(cuts))
-            pieces = shelf.keep_pieces(pa.table(columns), [*cuts[filled].tolist(), len(keys)])
+            pieces = work.shelf.keep_pieces(pa.table(columns), [*cuts[filled].tolist(), len(keys)])
             return list(zip(filled.tolist(), pieces, strict=True))
 
         bands: list[list[tuple[int, Kept]]] = [[] for _ in range(len(self._edges) + 1)]
@@ -94,14 +95,14 @@ class Auc(Estimator):
 
     def sweep(self, work: Workspace, bands: list[list[tuple[int, Kept]]]) -> None:
         """Ranks every row, and finds the value."""
-        shelf = work.shelf()
         for at, band in enumerate(bands):
+            work.check()
             if 0 < at < len(self._edges) and self._edges[at] - 1 == self._edges[at - 1]:
-                ranks = [shelf.keep(table) for table in self._rank_ties([piece for _, piece in band])]
+                ranks = [work.shelf.keep(table) for table in self._rank_ties([piece for _, piece in band])]
             elif band:
                 tables = [piece() for _, piece in band]
                 cuts = np.cumsum([0, *map(len, tables)]).tolist()
-                ranks = shelf.keep_pieces(self._rank(pa.concat_tables(tables)), cuts)
+                ranks = work.shelf.keep_pieces(self._rank(pa.concat_tables(tables)), cuts)
             for (part, _), piece in zip(band, ranks if band else [], strict=True):
                 self._ranks[part].append(piece)
             band.clear()
@@ -137,7 +138,7 @@ class Auc(Estimator):
 
     def _keys(self, rows: pa.Table) -> np.ndarray:
         """Integers in the order of the scores. A run with both kinds is ranked by logit."""
-        scores, logits = (numbers(rows, name, np.nan) if name in self._kinds else None for name in _SCORES)
+        scores, logits = (numbers(rows, name, np.nan) if name in self._kinds else None for name in SCORES)
         if scores is not None and len(self._kinds) == 2:
             scores = np.log(scores) - np.log1p(-scores)
         if logits is not None:
@@ -188,7 +189,7 @@ class Auc(Estimator):
         ranks.cumsum(axis=1, out=ranks)
         ranks -= held[::-1]
         self._area[groups.slices] += np.add.reduceat(held[1] * ranks[1], firsts)
-        return ranks.take(cells)
+        return ranks.astype(self._rank_type, copy=False).take(cells)
 
     def _rank_ties(self, pieces: list[Kept]) -> Iterator[pa.Table]:
         """The ranks of each piece of a band with one score, which may have any number of rows."""
@@ -204,7 +205,7 @@ class Auc(Estimator):
             for grouping in cells(table):
                 held += np.bincount(grouping, weights, held.size).reshape(held.shape)
         held = held * self._units if self._weighted else held
-        ranks = (2 * self._below + held)[::-1].copy()
+        ranks = (2 * self._below + held)[::-1].astype(self._rank_type, order="C")
         self._area += held[1] * ranks[1]
         self._below += held
         for piece in pieces:

@@ -6,14 +6,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lossd.report.columns import BY, IDS, chained, decoded
+from lossd.report.columns import BY, IDS, chained, decoded, selected, taken
 from lossd.report.rows import Rows, Source
+from lossd.report.shelf import Kept
 from lossd.report.sorting import changes, narrowed, stable_sort
-from lossd.report.workspace import Kept, Workspace
+from lossd.report.targets import scrambled
+from lossd.report.workspace import Workspace
 
 Bucket = list[list[Kept]]  # for each run, its pieces from the earliest to the latest
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _SMALL_DICTIONARY = 1024  # every piece carries its column's whole dictionary
 _TEXT_BYTES = 64  # expected of an id or a slice's value
 _SCRATCH_BYTES = 96  # for a row, beside two copies of its columns
@@ -30,7 +31,6 @@ def deal(
     rows = max(run.count for run in runs)
     size = work.part_rows(rows, _SCRATCH_BYTES + 2 * width)
     count = max(1, -(-rows // size))
-    shelf = work.shelf()
 
     def scatter(job: tuple[int, list[Source]]) -> list[tuple[int, int, Kept]]:
         side, sources = job
@@ -42,8 +42,11 @@ def deal(
             starts = np.flatnonzero(changes(homes))
             if len(starts) > count:
                 order, homes = stable_sort(homes)
-                table, starts = table if order is None else table.take(order), np.flatnonzero(changes(homes))
-            kept = shelf.keep_pieces(table, [*starts.tolist(), len(homes)])
+                table, starts = (
+                    table if order is None else taken(table, order),
+                    np.flatnonzero(changes(homes)),
+                )
+            kept = work.shelf.keep_pieces(table, [*starts.tolist(), len(homes)])
             pieces += [(home, side, piece) for home, piece in zip(homes[starts].tolist(), kept, strict=True)]
         return pieces
 
@@ -73,9 +76,8 @@ def _tables(sources: list[Source], names: list[str], size: int) -> Iterator[pa.T
     held, rows = [], 0
     for source in sources:
         for read in source.read([name for name in names if name in source.columns]):
-            present = read.schema.names
             table = pa.Table.from_batches([read]) if isinstance(read, pa.RecordBatch) else read
-            table = table.select([name for name in names if name in present])
+            table = selected(table, names)
             for start in range(0, table.num_rows, size):
                 held.append(table.slice(start, size))
                 rows += held[-1].num_rows
@@ -87,17 +89,21 @@ def _tables(sources: list[Source], names: list[str], size: int) -> Iterator[pa.T
 
 
 def _homes(work: Workspace, table: pa.Table, count: int, size: int) -> np.ndarray:
-    """Each row's bucket. Neighbouring integers share one, so ids that ascend are cut and never moved."""
+    """Each row's bucket.
+
+    Integers go by ranges of `size` to one bucket after another, so ids that ascend are cut and never moved.
+    Each lap over the buckets starts at a random one, which spreads ids that come in strides or clumps.
+    """
     if count == 1:
         return np.zeros(table.num_rows, np.uint8)
-    cells = table["id"].to_numpy().view(np.uint64) >> np.uint64(size.bit_length() - 3)
+    cells = table["id"].to_numpy().view(np.uint64) // np.uint64(size)
     if "id_text" in table.column_names and table["id_text"].null_count < table.num_rows:
         texts = table["id_text"]
         with work.engine() as engine:
             hashes = engine.from_arrow(pa.table({"text": texts})).project("hash(text)").to_arrow_table()[0]
-        cells = pc.if_else(texts.is_valid(), hashes, cells).to_numpy().copy()
-    cells *= _GOLDEN
-    cells >>= np.uint64(32)
-    cells *= np.uint64(count)
-    cells >>= np.uint64(32)
+        cells = pc.if_else(texts.is_valid(), hashes, cells).to_numpy()
+    lap = np.uint64(count)
+    if cells.max() >= lap:
+        cells = cells + scrambled(cells // lap)
+        cells -= cells // lap * lap
     return narrowed(cells, count)

@@ -1,19 +1,17 @@
 """A row table: one row for each example that a model was tested on.
 
-| column                    | type    | absent or null means |
-|---------------------------|---------|----------------------|
-| id                        | int64   |                      | 0 for text; the bits of an id from 2**63
-| id_text, id_unsigned      |         | a signed integer     |
-| by_NAME                   | text    | the null slice       |
-| sum_NAME, count_NAME      | float64 | a count of 1         |
-| target                    | uint64  | 0, which matches any | the target's fingerprint
-| probability or logit      | float64 |                      | for `auc` and `calibration_error`,
-| label, weight             | float   | a weight of 1        | as are these two
+    id                   int64    0 for an id that is text, and the bits of one from 2**63
+    id_text, id_unsigned          the text, or true, for those two kinds
+    by_NAME              text     null is the null slice
+    sum_NAME, count_NAME float64  of a loss's terms; a null count is 1
+    target               uint64   the target's fingerprint; null or 0 matches any
+    probability or logit float64  for `auc` and `calibration_error`, as are
+    label, weight                 uint8 (float32 if soft), and float64; a null weight is 1
 
-What a table does not need it leaves out, so the tables of one run may differ in their columns.
+A column that is left out is null, so the tables of one run may differ in their columns.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import chain, groupby
 from typing import Any
 
@@ -26,7 +24,8 @@ from lossd.report.labels import Column, id_columns, text_column
 MAX_COLUMNS = 64
 MAX_NAME = 256  # bytes
 IDS = ("id", "id_text", "id_unsigned")
-PREDICTIONS = ("probability", "logit", "label", "weight")
+SCORES = ("probability", "logit")
+PREDICTIONS = (*SCORES, "label", "weight")
 BY, SUM, COUNT = "by_", "sum_", "count_"
 
 Batch = dict[str, Column]
@@ -76,9 +75,9 @@ def combine(tables: Sequence[pa.Table]) -> pa.Table:
 def chained(tables: Sequence[pa.Table]) -> pa.Table:
     """As `combine`, but without copying."""
     try:
-        return pa.concat_tables(tables, promote_options="default")
+        return pa.concat_tables(tables, promote_options="permissive")
     except pa.ArrowTypeError:  # a column of text is coded in some of them only
-        return pa.concat_tables([decoded(table) for table in tables], promote_options="default")
+        return pa.concat_tables([decoded(table) for table in tables], promote_options="permissive")
 
 
 def decoded(rows: pa.Table, beyond: int = -1) -> pa.Table:
@@ -90,6 +89,22 @@ def decoded(rows: pa.Table, beyond: int = -1) -> pa.Table:
         ):
             rows = rows.set_column(at, field.name, rows[at].cast(pa.string()))
     return rows
+
+
+def selected(rows: pa.Table, names: Collection[str]) -> pa.Table:
+    """Those of the columns that the table has."""
+    return rows.select([name for name in rows.column_names if name in names])
+
+
+def taken(rows: pa.Table, picks: np.ndarray) -> pa.Table:
+    """`rows.take(picks)`, which NumPy does in half the time for plain numbers."""
+    columns = [
+        pa.array(column.to_numpy().take(picks, mode="wrap"))
+        if (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)) and not column.null_count
+        else column.take(picks)
+        for column in rows.columns
+    ]
+    return pa.table(columns, rows.column_names)
 
 
 def numbers(rows: pa.Table, name: str, missing: float) -> np.ndarray | None:

@@ -32,6 +32,7 @@ class Estimator(ABC):
     has_classes = False  # whether a verdict needs enough clusters of each
     width: int  # of the totals
     columns: tuple[str, ...] = PREDICTIONS
+    columns_of_influence: tuple[str, ...] = ()
     weight_column = "weight"
 
     value: np.ndarray
@@ -64,6 +65,7 @@ class Mean(Estimator):
 
     def __init__(self, loss: Loss) -> None:
         self.columns = self._sum_column, self.weight_column = SUM + loss.name, COUNT + loss.name
+        self.columns_of_influence = self.columns
         self._finish = loss.finish
 
     def totals(self, rows: pa.Table, groups: Groups) -> list[np.ndarray]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lossd.errors import InvalidArgument
-from lossd.report.spelling import INTEGER, MAX_TEXT, are_exact, id_of, text_of
+from lossd.report.spelling import INTEGER, MAX_TEXT, are_exact, each, id_of, text_of
 
 _FEW = 64  # up to here a loop in Python is quicker than Arrow's calls
 
@@ -27,12 +27,12 @@ def text_column(values: Any, field: str) -> list[str | None] | pa.DictionaryArra
     column = _as_column(values, field)
     if not isinstance(column, pa.Array):
         if isinstance(column, list) or len(column) <= _FEW:
-            return _each(text_of, column, field)
+            return each(text_of, column, field)
         column = pa.array(column)
     if pa.types.is_nested(column.type):
         raise InvalidArgument(f"{field} must hold one value for each row, not {column.type}", field)
     if pa.types.is_float16(column.type):
-        return _each(text_of, column.to_numpy(zero_copy_only=False), field)
+        return each(text_of, column.to_numpy(zero_copy_only=False), field)
     coded = column.dictionary_encode()
     distinct = coded.dictionary
     if pa.types.is_integer(distinct.type) or _is_short_text(distinct):
@@ -41,7 +41,7 @@ def text_column(values: Any, field: str) -> list[str | None] | pa.DictionaryArra
         try:
             texts = pa.array([text_of(value) for value in _scalars(distinct)], pa.string())
         except ValueError:
-            return _each(text_of, _scalars(coded.dictionary_decode()), field)  # to name the row
+            return each(text_of, _scalars(coded.dictionary_decode()), field)  # to name the row
     codes = coded.indices.cast(pa.int32())
     if texts.null_count or texts is not distinct:
         recoded = texts.dictionary_encode()
@@ -66,7 +66,7 @@ def id_columns(values: Any) -> dict[str, Column]:
             return {"id": bits, "id_unsigned": bits < 0} if (bits < 0).any() else {"id": bits}
         if column.dtype.kind in "iu" or (column.dtype.kind == "f" and are_exact(column).all()):
             return {"id": column.astype(np.int64, copy=False)}
-    ids = _each(id_of, column, "id")
+    ids = each(id_of, column, "id")
     numbers = [0 if isinstance(one, str) else one - 2**64 * (one >= 2**63) for one in ids]
     columns: dict[str, Column] = {"id": np.array(numbers, np.int64)}
     if numbers != ids:
@@ -114,16 +114,6 @@ def _is_short_text(column: pa.Array) -> bool:
 def _scalars(column: pa.Array) -> Any:
     """Floats keep their type, so that float32's 0.1 reads 0.1."""
     return column.to_numpy(zero_copy_only=False) if pa.types.is_floating(column.type) else column.to_pylist()
-
-
-def _each(convert: Any, values: Any, field: str) -> list[Any]:
-    converted: list[Any] = []
-    try:
-        converted.extend(map(convert, values))
-    except ValueError as error:
-        fault = "is not valid UTF-8" if isinstance(error, UnicodeError) else error
-        raise InvalidArgument(f"{field}[{len(converted)}] {fault}", field, [len(converted)]) from None
-    return converted
 
 
 def _as_column(values: Any, field: str) -> Column:

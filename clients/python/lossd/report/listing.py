@@ -75,11 +75,10 @@ def export(work: Workspace, run: Rows, same_targets: bool = True) -> Iterator[by
     measured = {*run.columns, "label", "weight"} if any(loss.measure for loss in run.losses) else set()
     amounts = [*terms, *(name for name in PREDICTIONS if name in measured)]
     by = [name for name in run.columns if name.startswith(BY)]
-    shelf = work.shelf()
 
     def keep(sides: list[Latest]) -> tuple[Any, set[pa.DataType]]:
         rows = sides[0].table({*IDS, *by, *amounts})
-        return shelf.keep(decoded(rows)), _id_types(rows)
+        return work.shelf.keep(decoded(rows)), _id_types(rows)
 
     parts = list(Matching(work, [run], same_targets).map([{*by, *amounts}], keep))
     types = set().union(*(types for _, types in parts)) or {pa.int64()}

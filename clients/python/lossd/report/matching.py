@@ -9,11 +9,12 @@ import pyarrow as pa
 
 from lossd.errors import InvalidArgument
 from lossd.report.buckets import Bucket, deal
-from lossd.report.columns import chained, numbers
+from lossd.report.columns import chained, numbers, selected, taken
 from lossd.report.labels import id_texts, id_values
 from lossd.report.rows import Rows
+from lossd.report.shelf import Kept
 from lossd.report.sorting import arranged, changes, stable_sort
-from lossd.report.workspace import Kept, Workspace
+from lossd.report.workspace import Workspace
 
 Made = TypeVar("Made")
 
@@ -42,11 +43,11 @@ class Latest:
                 if (values := getattr(self, name)) is not None:
                     setattr(self, name, values.take(chosen))
 
-    def table(self, names: Collection[str] | None = None, order: np.ndarray | None = None) -> pa.Table:
+    def table(self, names: Collection[str], order: np.ndarray | None = None) -> pa.Table:
         """The last copies with those of the columns that they have, in another `order` if one is given."""
-        rows = self.rows.select([n for n in self.rows.column_names if names is None or n in names])
+        rows = selected(self.rows, names)
         picks = order if self.picks is None else arranged(self.picks, order)
-        return rows.combine_chunks() if picks is None else rows.take(picks)
+        return rows.combine_chunks() if picks is None else taken(rows, picks)
 
     def with_history(self) -> pa.Table:
         """Rows that can stand for all their copies."""
@@ -76,7 +77,7 @@ class Matching:
         self, wanted: Sequence[Collection[str]], function: Callable[[list[Latest]], Made]
     ) -> Iterator[Made]:
         """Calls the function on each part that has rows, with each run's `wanted` columns, row beside row."""
-        checks = HISTORY if self.same_targets else ("replaced",)
+        checks = ["target"] if self.same_targets else []
         buckets, self.part_rows = deal(self.work, self.runs, [{*names, *checks} for names in wanted])
 
         def match(bucket: Bucket) -> tuple[int, list[int], int, list[Made]]:

@@ -55,7 +55,9 @@ def prediction_columns(
         )
     if skipped is not None:
         scores, labels = np.where(skipped, 0.0, scores), np.where(skipped, 0, labels)
-    columns = {kind: scores, "label": np.maximum(labels, 0).astype(np.float32)}
+    hard = (labels > 0).view(np.uint8)
+    soft = "auc" not in measures and ((labels > 0) & (labels < 1)).any()
+    columns = {kind: scores, "label": np.maximum(labels, 0).astype(np.float32) if soft else hard}
     return columns if weights is None else {**columns, "weight": weights}
 
 

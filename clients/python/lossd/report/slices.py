@@ -1,6 +1,5 @@
 """Which slices there are, and which each row is in."""
 
-import math
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,8 +10,9 @@ import pyarrow as pa
 from lossd.errors import InvalidArgument, ResourceExhausted
 from lossd.report.columns import BY, MAX_COLUMNS
 from lossd.report.rows import Rows
+from lossd.report.shelf import Kept
 from lossd.report.sorting import Groups, narrowed
-from lossd.report.workspace import Kept
+from lossd.report.text import natural_order
 
 MAX_SLICES = 100_000
 
@@ -25,6 +25,7 @@ class Part:
 
     index: int
     sides: list[Kept]  # the run's columns and the baseline's, row beside row
+    scores: dict[int, Kept]  # by side, until `auc` has taken them
     codes: Kept  # for each grouping a column of codes, and last the cluster if there is one
     slices: list[np.ndarray]  # for each grouping, the slice that each code stands for
 
@@ -71,7 +72,7 @@ class Slices:
 
     def in_order(self) -> tuple[np.ndarray, list[dict[str, str | None]]]:
         """The slices' numbers in the report's order, and the `by` of each."""
-        found = sorted(self._numbers, key=lambda key: (key[0], [_natural(value) for value in key[1]]))
+        found = sorted(self._numbers, key=lambda key: (key[0], [natural_order(value) for value in key[1]]))
         names = [dict(zip(self.groupings[grouping], values, strict=True)) for grouping, values in found]
         return np.array([self._numbers[key] for key in found]), names
 
@@ -112,14 +113,3 @@ def _crossed(
     _check_count(len(present))
     added = zip((present // width).tolist(), more_values.take(present % width).to_pylist(), strict=True)
     return narrowed(codes, len(present)), [(*values[code], value) for code, value in added]
-
-
-def _natural(value: str | None) -> tuple[int, float, str]:
-    """Numbers by size, then other text, then null."""
-    if value is None:
-        return 2, 0, ""
-    try:
-        number = float(value)
-    except ValueError:
-        return 1, 0, value
-    return (0, number, value) if math.isfinite(number) else (1, 0, value)

@@ -37,7 +37,7 @@ def is_sorted(keys: np.ndarray) -> bool:
 
 
 def arranged(values: np.ndarray, order: np.ndarray | None) -> np.ndarray:
-    return values if order is None else values.take(order)
+    return values if order is None else values.take(order, mode="wrap")
 
 
 def restored(values: np.ndarray, order: np.ndarray | None) -> np.ndarray:

@@ -4,9 +4,12 @@ import datetime
 import decimal
 import re
 import uuid
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+
+from lossd.errors import InvalidArgument
 
 MAX_TEXT = 4096  # bytes in an id or a slice's value
 INTEGER = re.compile("^(0|-?[1-9][0-9]{0,19})$")
@@ -59,3 +62,14 @@ def id_of(value: Any) -> int | str:
 def are_exact(floats: np.ndarray) -> np.ndarray:
     """Whether each float is an integer that no other integer rounds to."""
     return (np.abs(floats) < 2.0 ** (np.finfo(floats.dtype).nmant + 1)) & (np.floor(floats) == floats)
+
+
+def each(convert: Callable[[Any], Any], values: Iterable[Any], field: str) -> list[Any]:
+    """`text_of` or `id_of` for every value, with an error that names the row."""
+    converted: list[Any] = []
+    try:
+        converted.extend(map(convert, values))
+    except ValueError as error:
+        fault = "is not valid UTF-8" if isinstance(error, UnicodeError) else error
+        raise InvalidArgument(f"{field}[{len(converted)}] {fault}", field, [len(converted)]) from None
+    return converted

@@ -11,7 +11,7 @@ import pyarrow as pa
 from lossd.errors import InvalidArgument
 from lossd.report import inference, variance
 from lossd.report.auc import Auc
-from lossd.report.columns import BY, IDS, numbers
+from lossd.report.columns import BY, IDS, SCORES, numbers, selected
 from lossd.report.entries import entries, series
 from lossd.report.estimators import Calibration, Estimator, Mean
 from lossd.report.labels import id_values
@@ -20,7 +20,7 @@ from lossd.report.result import Report
 from lossd.report.rows import Loss, Rows, shared_losses
 from lossd.report.slices import MAX_SLICES, Part, Slices
 from lossd.report.sorting import Groups, arranged, stable_sort
-from lossd.report.workspace import Shelf, Workspace
+from lossd.report.workspace import Workspace
 
 _LIKE_COUNTS = 1e-6  # relatively, since one side's weights may have come as float32
 
@@ -98,7 +98,7 @@ class _Summary:
         totals = np.zeros((MAX_SLICES + 1, widths[-1]))  # memory is used only where slices turn up
         of_run = self.slices.columns | ({BY + self.cluster} if self.cluster is not None else set())
         wanted = [self.columns | of_run, self.columns][: len(self.matching.runs)]
-        for added in self.matching.map(wanted, partial(self._add_part, self.work.shelf())):
+        for added in self.matching.map(wanted, self._add_part):
             added.part.index = len(self.parts)
             self.parts.append(added.part)
             self.counts_differ += added.counts_differ
@@ -113,14 +113,17 @@ class _Summary:
         for (_, estimator), own in zip(self.all, others, strict=True):
             estimator.settle(own)
 
-    def _add_part(self, shelf: Shelf, sides: list[Latest]) -> _Totals:
+    def _add_part(self, sides: list[Latest]) -> _Totals:
         coded = self.slices.code(sides[0].table(self.slices.columns), len(sides[0].keys))
         order, _ = stable_sort(coded[min(1, len(coded) - 1)][0])  # the first `by` then needs no arranging
         codes = pa.table({str(at): arranged(codes, order) for at, (codes, _) in enumerate(coded)})
         if self.cluster is not None:
             codes = codes.append_column("cluster", self._clusters(sides[0], order))
         tables = [side.table(self.columns, order) for side in sides]
-        part = Part(0, [shelf.keep(table) for table in tables], shelf.keep(codes), [one for _, one in coded])
+        keep, later = self.work.shelf.keep, {name for _, one in self.all for name in one.columns_of_influence}
+        kept = [keep(selected(table, later)) for table in tables]
+        scores = {side: keep(selected(tables[side], SCORES)) for side, _ in self.aucs}
+        part = Part(0, kept, scores, keep(codes), [slices for _, slices in coded])
         for side, auc in self.aucs:
             auc.sample(tables[side], self.matching.part_rows)
         groupings = []

@@ -50,15 +50,20 @@ def fingerprints(target: np.ndarray, counted: np.ndarray | None = None) -> np.nd
             places = np.arange(1, shape[1] + 1, dtype=np.uint64)
         else:
             places = counted[block].cumsum(1, dtype=np.uint64)
-        mixed = _bits(rows[block]) + places * _STEP
-        for _ in range(2):
-            mixed ^= mixed >> _HALF
-            mixed *= _ODD
-        mixed ^= mixed >> _HALF
+        mixed = scrambled(_bits(rows[block]) + places * _STEP)
         if counted is not None:
             mixed *= counted[block]
         hashes[block] = mixed[:, 0] if shape[1] == 1 else mixed.sum(1)
     return hashes
+
+
+def scrambled(words: np.ndarray) -> np.ndarray:
+    """A one-to-one hash of 64-bit words, in place. Stored fingerprints depend on it."""
+    for _ in range(2):
+        words ^= words >> _HALF
+        words *= _ODD
+    words ^= words >> _HALF
+    return words
 
 
 def _spread(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A report's numbers, slices and tables as a person reads them."""
 
+import contextlib
 import math
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
@@ -29,6 +30,16 @@ def digits_for(value: float | None, error: float | None) -> int:
 
 def slice_name(by: Mapping[str, str | None]) -> str:
     return ", ".join(f"{name}={'(null)' if value is None else value}" for name, value in by.items()) or "all"
+
+
+def natural_order(value: str | None) -> tuple[int, float, str, str]:
+    """A key that sorts slices' values: numbers by size, then words without regard to case, then null."""
+    if value is None:
+        return 2, 0, "", ""
+    with contextlib.suppress(ValueError):
+        if math.isfinite(size := float(value)):
+            return 0, size, "", value
+    return 1, 0, value.casefold(), value
 
 
 def printable(text: str) -> str:
