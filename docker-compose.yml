@@ -37,8 +37,7 @@ services:
     profiles: [gpu]
     build:
       context: .
-      # Building GPU kernels takes nvcc and the headers of the CUDA that torch was built with.
-      args: {BASE: "nvidia/cuda:13.0.1-devel-ubuntu24.04"}
+      args: {DEVICE: cuda}
     ports: ["127.0.0.1:8001:8000", "127.0.0.1:50052:50051"]
     deploy:
       resources:
@@ -67,7 +66,15 @@ services:
       - ./deploy/prometheus/prometheus.yml:/etc/prometheus/prometheus.yml:ro
       - ./deploy/prometheus/alerts.yml:/etc/prometheus/alerts.yml:ro
       - metrics:/prometheus
-    configs: [{source: api-key, target: /etc/prometheus/api-key}]
+    environment:
+      LOSSD_API_KEY: ${LOSSD_API_KEY:-none}
+    # Prometheus reads the key from a file. Compose can write one itself only from 2.23.1 on.
+    entrypoint:
+      - /bin/sh
+      - -c
+      - >-
+        printf %s "$$LOSSD_API_KEY" > /etc/prometheus/api-key &&
+        exec prometheus --config.file=/etc/prometheus/prometheus.yml --storage.tsdb.path=/prometheus
     ports: ["127.0.0.1:9090:9090"]
     restart: unless-stopped
 
@@ -87,10 +94,6 @@ services:
     ports: ["127.0.0.1:3000:3000"]
     depends_on: [prometheus]
     restart: unless-stopped
-
-configs:
-  api-key:
-    content: ${LOSSD_API_KEY:-none}
 
 volumes:
   data:

@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from sklearn.datasets import load_digits
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 import lossd
@@ -166,3 +167,59 @@ def test_it_can_be_copied_with_its_model(client):
     criterion = pickle.loads(pickle.dumps(RemoteLoss(client, "huber", delta=2)))
     with criterion.client:
         assert criterion(prediction=torch.tensor([4.0]), target=[0]).item() == 6
+
+
+def test_gradients_reach_tensors_inside_lists(client):
+    a, b, c = leaf(3, 4), leaf(3, 4), leaf(3, 4)
+    ours = RemoteLoss(client, "triplet")(anchor=a, positive=list(b), negative=[tuple(row) for row in c])
+    agree(ours, F.triplet_margin_loss(a, b, c, eps=0), a, b, c)
+    p = leaf()
+    agree(RemoteLoss(client, "mse")(prediction=[0.1, p], target=[0, 0]), (0.01 + p**2) / 2, p)
+    with pytest.raises(lossd.InvalidArgument, match="detach"):
+        RemoteLoss(client, "mse")(prediction=a, target=list(b))
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_forward_mode_and_torch_func(client, reduction):
+    z, y, tangent = leaf(3, 3, 3).detach(), torch.randint(3, (3, 3)), leaf(3, 3, 3).detach()
+    criterion = RemoteLoss(client, "cross_entropy", axis=1, reduction=reduction)
+
+    def derivatives(function):
+        with forward_ad.dual_level():
+            forward = forward_ad.unpack_dual(function(forward_ad.make_dual(z, tangent), y)).tangent
+        return (
+            forward,
+            torch.func.grad(lambda z, y: function(2 * z, y + 0).square().sum())(z, y),
+            torch.func.jvp(lambda z: function(z, y), (z,), (tangent,)),
+            torch.func.jacrev(function)(z, y),
+        )
+
+    theirs = derivatives(lambda z, y: F.cross_entropy(z, y, reduction=reduction))
+    assert_close(derivatives(lambda z, y: criterion(logits=z, target=y)), theirs)
+
+
+def test_torch_func_through_terms_that_share_an_input(client):
+    x, w, y = leaf(5, 2).detach(), leaf(2).detach(), leaf(5).detach()
+    criterion = RemoteLoss(client, "mse", reduction="none", features=x, target=y)
+    ours = torch.func.grad(lambda w: criterion(coefficients=w) @ y)(w)
+    assert_close(ours, torch.func.grad(lambda w: (x @ w - y).square() @ y)(w))
+    with pytest.raises(RuntimeError, match="forward-mode"):
+        torch.func.jvp(lambda w: criterion(coefficients=w), (w,), (w,))
+
+
+def test_a_derivative_that_it_cannot_give_is_an_error_and_never_0(client):
+    p, criterion, func = leaf(2).detach(), RemoteLoss(client, "mse"), torch.func
+    slope = func.grad(lambda p: criterion(prediction=p, target=[1, 2]))
+    for second in (func.grad(lambda p: slope(p).sum()), lambda p: func.jvp(slope, (p,), (p,))):
+        with pytest.raises(RuntimeError, match="second derivative"):
+            second(p)
+    with pytest.raises(lossd.InvalidArgument, match="detach"):
+        func.jvp(lambda t: criterion(prediction=p, target=t), (p,), (p + 1,))
+    with pytest.raises(lossd.InvalidArgument, match="detach"):
+        func.grad(lambda t: criterion(prediction=p, target=t))(p + 1)
+
+
+@pytest.mark.parametrize("option", [{"wrt": "prediction"}, {"hessian": True}, {"keep_axes": [0]}])
+def test_an_option_that_cannot_act_is_refused(client, option):
+    with pytest.raises(lossd.InvalidArgument, match=next(iter(option))):
+        RemoteLoss(client, "mse", **option)(prediction=leaf(2), target=[1, 2])

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 
 import lossd
 
@@ -162,5 +163,58 @@ def test_cancelling_a_large_call_stops_the_servers_work(server, url):
             call.cancel()
             await until(is_busy=False)
             assert (await client.loss("mae", **fields(2))).value == 2
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("size", [10, 10_000, 100_000])
+@pytest.mark.parametrize("method", ["loss", "batch", "evaluate", "put", "objective"])
+def test_an_async_call_has_read_its_arrays_when_it_first_waits(url, method, size):
+    buffer, zeros = np.empty(size), np.zeros(size)
+    view = buffer.view()
+    view.flags.writeable = False  # which does not stop its owner
+
+    async def mean(client):
+        inputs = {"prediction": view, "target": zeros}
+        if method == "batch":
+            return (await client.batch([lossd.Call("mae", **inputs)] * 6))[-1].value
+        if method == "evaluate":
+            return (await client.evaluate("mae", [inputs])).value
+        if method == "objective":
+            objective = await client.objective(
+                "mae", features=zeros[:, None], target=torch.from_numpy(buffer)
+            )
+            return (await objective(objective.x0))[0]
+        if method == "put":
+            inputs["prediction"] = await client.put(view, temporary=True)
+        return (await client.loss("mae", **inputs)).value
+
+    async def main():
+        async with lossd.AsyncClient(url) as client:
+            tasks = []
+            for number in range(1, 5):
+                buffer[:] = number
+                tasks.append(asyncio.create_task(mean(client)))
+                await asyncio.sleep(0)
+            buffer[:] = 0
+            return await asyncio.gather(*tasks)
+
+    assert asyncio.run(main()) == pytest.approx([1, 2, 3, 4])
+
+
+@pytest.mark.parametrize(
+    ("loss", "names", "rows"),
+    [("entropy", ["features", "coefficients"], 20_000), ("info_nce", ["left", "right"], 4000)],
+)
+def test_tiny_calls_do_not_wait_for_a_slow_one_of_few_bytes(url, loss, names, rows):
+    much_work = dict.fromkeys(names, np.ones((rows, 1), np.int8))
+
+    async def main():
+        async with lossd.AsyncClient(url) as client:
+            await client.describe(loss)
+            slow = asyncio.create_task(client.loss(loss, **much_work))
+            check(await asyncio.gather(*(client.loss("mae", **fields(index)) for index in range(3))))
+            assert not slow.done()
+            slow.cancel()
 
     asyncio.run(main())

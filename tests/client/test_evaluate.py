@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import torch
 import torch.nn.functional as F
+from servers import Server
 
 import lossd
 from lossd.client import evaluation
@@ -31,7 +32,7 @@ def test_every_known_answer_survives_being_cut(client, tiny_pieces):
         tensors, options = known_answers.split(vector)
         result = client.evaluate(vector["loss"], [tensors], **_for_value(options))
         if "terms" in expected:
-            expected["terms"], result.terms = np.ravel(expected["terms"]), np.ravel(result.terms)
+            expected["terms"] = np.atleast_1d(expected["terms"])
         known_answers.check(vector | {"expect": expected}, result)
 
 
@@ -91,6 +92,41 @@ def test_only_axes_of_terms_are_cut(client, tiny_pieces, loss, inputs, options):
     assert (cut.value, cut.count, cut.penalty or 0) == pytest.approx(
         (whole.value, whole.count, whole.penalty or 0), 1e-13
     )
+
+
+@pytest.mark.parametrize(("loss", "inputs", "options"), AWKWARD, ids=[case[0] for case in AWKWARD])
+def test_cutting_does_not_show_in_any_array(client, tiny_pieces, loss, inputs, options):
+    per_term = {} if loss == "rmse" else {"reduction": "none", "normalization": None}
+    rank = np.ndim(client.loss(loss, **inputs, **options | per_term).terms) or int(loss == "rmse")
+    for changes in [per_term, {"keep_axes": [0]}, {"keep_axes": [-1]}, {"keep_axes": [-1, 0]}][
+        : 2 * rank + rank % 2
+    ]:
+        whole = client.loss(loss, **inputs, **options | changes).outputs
+        cut = client.evaluate(loss, [inputs], **options | changes).outputs
+        assert cut.keys() == whole.keys()
+        for name, array in whole.items():
+            np.testing.assert_allclose(cut[name], array, 1e-12, strict=True)
+
+
+@pytest.mark.parametrize("keep_axes", [[0], [1], [-2], [1, 0], []], ids=str)
+def test_kept_axes_run_over_the_batches(client, tiny_pieces, keep_axes):
+    error, weight = normal(7, 3), unit(7, 3)
+    weight[2] = 0
+    batches = [
+        {"prediction": error[a:b], "target": 0 * error[a:b], "sample_weight": weight[a:b]}
+        for a, b in itertools.pairwise([0, 3, 3, 4, 7])
+    ]
+    result = client.evaluate("rmse", batches, keep_axes=keep_axes, scale=2)
+    others = tuple({0, 1} - {axis % 2 for axis in keep_axes})
+    sums, counts = (weight * error**2).sum(others), weight.sum(others)
+    np.testing.assert_allclose([result.sums, result.counts], [sums, counts], 1e-12)
+    np.testing.assert_allclose(result.values, 2 * np.sqrt(sums / np.where(counts, counts, 1)), 1e-12)
+
+
+def test_rows_that_interact_are_never_split(client):
+    batch = {"left": normal(4, 2), "right": normal(4, 2)}
+    with pytest.raises(lossd.InvalidArgument, match=r"batch 1: .* interact"):
+        client.evaluate("info_nce", [batch, batch])
 
 
 @pytest.mark.parametrize("edges", [[0, 1000], [0, 1, 1, 700, 1000], range(0, 1001, 5)], ids=len)
@@ -216,3 +252,22 @@ def test_the_async_client_takes_both_kinds_of_iterable(url):
             return await asyncio.gather(client.evaluate("rmse", batches), client.evaluate("rmse", arriving()))
 
     assert [(result.value, result.count) for result in asyncio.run(main())] == [(2, 1_800_012)] * 2
+
+
+def test_a_plug_ins_last_step_is_taken_once_on_the_whole(tmp_path):
+    (metadata := tmp_path / "my_losses-1.dist-info").mkdir()
+    (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: my-losses\nVersion: 1\n")
+    (metadata / "entry_points.txt").write_text("[lossd.losses]\nmine = my_losses\n")
+    (tmp_path / "my_losses.py").write_text("""
+import math
+from lossd_service.losses import Real, Traits, loss
+
+@loss(Traits(finish=lambda mean: (math.log(mean), 1 / mean, -1 / mean**2)), prediction=Real, target=Real)
+def log_mse(prediction, target):
+    return (prediction - target).square()
+""")
+    batches = [{"prediction": [[1, p]], "target": [[0, 0]], "sample_weight": [[p, 1]]} for p in (0, 2, 3)]
+    with Server(tmp_path, env={"PYTHONPATH": str(tmp_path)}) as server, lossd.Client(server.http) as client:
+        result = client.evaluate("log_mse", batches, scale=3, keep_axes=[1])  # the first has no log
+    assert result.value == pytest.approx(3 * math.log(18 / 8))
+    np.testing.assert_allclose(result.values, [0, 3 * math.log(13 / 3)])

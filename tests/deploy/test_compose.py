@@ -59,7 +59,16 @@ def test_the_key_reaches_every_server_and_prometheus():
     for service in project["services"].values():
         if "build" in service:
             assert parse_flags([], service["environment"]).api_key == ["a-secret"]
-    assert project["configs"]["api-key"]["content"] == "a-secret"
+    assert "configs" not in project  # Compose before 2.23.1 rejects a file with their `content`
+
+
+def test_prometheus_starts_with_the_key_in_its_file(tmp_path):
+    service = compose("monitoring", key="a'b\"c %s")["services"]["prometheus"]
+    *shell, script = service["entrypoint"]
+    script = script.replace("$$", "$").replace("/etc/prometheus", str(tmp_path)).replace("exec", "echo")
+    started = subprocess.check_output([*shell, script], env=service["environment"], text=True)
+    assert (tmp_path / "api-key").read_text() == "a'b\"c %s"
+    assert started.startswith(f"prometheus --config.file={tmp_path}/prometheus.yml")
 
 
 def test_no_key_is_needed_by_default(services):

@@ -72,6 +72,6 @@ def test_a_caller_gets_no_number_from_it(client, server, length):
     spoil(server.data_dir, ref := client.put(array))
     with pytest.raises(lossd.DataLoss, match=ref) as raised:
         client.loss("mse", prediction=ref, target=array + 1)
-    assert raised.value.field == "prediction"
+    assert (raised.value.field, raised.value.ref) == ("prediction", ref)
     assert client.loss("mse", prediction=client.put(array), target=array + 1).value == 1
     client.delete(ref)

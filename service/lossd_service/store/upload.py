@@ -104,6 +104,7 @@ class _Upload:
         for tensor in self._tensors:
             check_size(tensor.dtype, tensor.shape, tensor.received, tensor.name)
         stored = {}
+        path: Path | None
         for tensor in self._tensors:
             if not tensor.size:
                 tensor.write(memoryview(b""))

@@ -1,18 +1,18 @@
 """The client for asyncio."""
 
 import asyncio
-from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import Future
 from contextlib import closing, suppress
-from functools import cached_property
-from typing import Any, Self, TypeVar
+from functools import cached_property, partial, wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import numpy as np
 
 from lossd.client.arrays import is_torch, snapshot, to_array
 from lossd.client.base import BaseClient
 from lossd.client.batch import run_batch
-from lossd.client.blocking import Client
+from lossd.client.calls import Calls
 from lossd.client.evaluation import Evaluation
 from lossd.client.objective import Objective
 from lossd.client.packer import MAX_PACK_CALLS, MAX_PACK_SIZE
@@ -21,9 +21,20 @@ from lossd.client.session import Session
 from lossd.client.waiting import await_steps
 from lossd.errors import InvalidArgument
 from lossd.result import Outcome, Result
-from lossd.tensors import Ref, StoredTensor
+from lossd.tensors import Ref
 
+P = ParamSpec("P")
 T = TypeVar("T")
+
+
+def _awaitable(
+    method: Callable[Concatenate[Calls, P], T],
+) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    @wraps(method)
+    async def on_thread(client: "AsyncClient", *arguments: P.args, **named: P.kwargs) -> T:
+        return await client._on_thread(partial(method, client._blocking, *arguments, **named))
+
+    return on_thread
 
 
 class AsyncClient(BaseClient):
@@ -35,11 +46,9 @@ class AsyncClient(BaseClient):
     _pack: "_Pack | None" = None
 
     @cached_property
-    def _blocking(self) -> Client:
-        """The same session, for work that is done on its threads."""
-        client = Client.__new__(Client)
-        client._session = self._session
-        return client
+    def _blocking(self) -> Calls:
+        """For work that is done on the session's threads."""
+        return Calls(self._session)
 
     async def loss(self, loss: str, **fields: Any) -> Result:
         """The value of a loss, given its inputs and options by name."""
@@ -53,32 +62,15 @@ class AsyncClient(BaseClient):
         """A Result or a LossdError for each call, in order. It raises only if no call got through."""
         return await await_steps(run_batch(self._session, calls, _detached))
 
-    async def losses(self) -> list[dict[str, Any]]:
-        """Each loss with its name, formula, inputs, options and an example call."""
-        return await self._on_thread(self._session.losses)
-
-    async def describe(self, loss: str) -> dict[str, Any]:
-        """One entry of `losses()`. The server is asked once."""
-        return await self._on_thread(self._session.describe, loss)
-
     async def put(self, tensor: Any, *, temporary: bool = False) -> Ref:
         """Stores a tensor until it is deleted or, if `temporary`, until the server needs the room."""
-        return await self._on_thread(self._session.put, snapshot(to_array(tensor, "tensor")), temporary)
+        return await self._on_thread(
+            partial(self._blocking.put, temporary=temporary), snapshot(to_array(tensor, "tensor"))
+        )
 
-    async def tensors(self) -> list[StoredTensor]:
-        """What is stored."""
-        return await self._on_thread(self._session.tensors)
-
-    async def tensor(self, ref: str) -> StoredTensor:
-        """The type and shape of a stored tensor."""
-        return await self._on_thread(self._blocking.tensor, ref)
-
-    async def get(self, ref: str) -> np.ndarray:
-        """Downloads a stored tensor."""
-        return await self._on_thread(self._session.get, ref)
-
-    async def delete(self, ref: str) -> None:
-        await self._on_thread(self._session.delete, ref)
+    losses, describe = _awaitable(Calls.losses), _awaitable(Calls.describe)
+    tensors, tensor = _awaitable(Calls.tensors), _awaitable(Calls.tensor)
+    get, delete = _awaitable(Calls.get), _awaitable(Calls.delete)
 
     async def evaluate(
         self,
@@ -90,8 +82,8 @@ class AsyncClient(BaseClient):
         fields, batches = _snapshots(fields), [batches] if isinstance(batches, Mapping) else batches
         if isinstance(batches, list | tuple):
             batches = [_snapshots(batch) if hasattr(batch, "items") else batch for batch in batches]
-        description = await self.describe(loss)
-        with closing(Evaluation(self._blocking, self._session, description, fields)) as evaluation:
+        await self.describe(loss)  # so that the evaluation need not wait for it
+        with closing(Evaluation(self._blocking, self._session, loss, fields)) as evaluation:
             if isinstance(batches, AsyncIterable):
                 async for batch in batches:
                     await await_steps(evaluation.feed(batch))

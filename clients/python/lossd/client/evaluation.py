@@ -1,34 +1,34 @@
 """The exact loss of a data set that comes in batches."""
 
-import re
-from collections import deque
-from collections.abc import Iterator, Mapping
+from collections import defaultdict, deque
+from collections.abc import Mapping
 from concurrent.futures import Future
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lossd.client.arrays import to_array, to_torch
-from lossd.client.cutting import Cutter, Piece
+from lossd.client.arrays import to_array
+from lossd.client.calls import Calls
+from lossd.client.cutting import Blocks, Piece
+from lossd.client.geometry import Geometry, Shape, shared_inputs
+from lossd.client.reduction import Reduction
 from lossd.client.request import Fields, Request
 from lossd.client.session import Session, Steps
-from lossd.client.tally import Tally
-from lossd.client.temporary import TemporaryTensors as Loans
+from lossd.client.temporary import TemporaryTensors
 from lossd.errors import InvalidArgument, LossdError, ResourceExhausted, Unavailable
 from lossd.result import Outcome, Result
+from lossd.tensors import Ref
 
 _PIECE_SIZE = 4 << 20
 _WINDOW = 8 * _PIECE_SIZE  # bytes in flight
 _SMALL_PIECE_SHARE = _WINDOW // 64
 _WORTH_STORING = 1 << 20  # a shared input this large is sent once, not with every piece
-_INDEXED = re.compile(r"(\w+)\[([\d:, ]+)\]")
 
 
 class _Sent(NamedTuple):
     batch: int
     piece: Piece
-    loans: Loans | None
+    stored: TemporaryTensors | None
     share: int  # of the window
     future: Future[list[Outcome]]
     is_alone: bool = False
@@ -37,57 +37,65 @@ class _Sent(NamedTuple):
 class Evaluation:
     """Feed it batches, then finish it. Each piece's result is added once, however often it was sent."""
 
-    def __init__(
-        self, client: Any, session: Session, description: Mapping[str, Any], fields: Mapping[str, Any]
-    ) -> None:
-        self._client = client
-        self._session, self._loss = session, description["name"]
-        defaults = {option["name"]: option["default"] for option in description["options"]}
-        self._option_names = defaults.keys()
+    def __init__(self, client: Calls, session: Session, loss: str, fields: Mapping[str, Any]) -> None:
+        self._client, self._session, self._loss = client, session, loss
+        self._description = client.describe(loss)
+        self._option_names = {option["name"] for option in self._description["options"]}
+        self._shared = shared_inputs(self._description)
         self._common = Fields(fields)
         self._options = dict(self._common.options)
-        for name in defaults.keys() & self._common.tensors.keys():  # such as scale=np.float32(2)
+        for name in self._option_names & self._common.tensors.keys():  # such as scale=np.float32(2)
             self._options[name] = str(np.asarray(self._common.tensors.pop(name)).tolist())
-        self._cutter = Cutter(description, defaults | self._options)
-        self._tally = Tally(description["root"], defaults | self._options)
-        self._common_loans: Loans | None = None
-        self._devices = dict(self._common.devices)
+        self._common_stored: TemporaryTensors | None = None
+        self._ref_shapes: dict[Ref, Shape] = {}
         self._in_flight: deque[_Sent] = deque()
-        self._window, self._taken = _WINDOW, 0
-        self._piece_size = _PIECE_SIZE
+        self._window, self._taken, self._piece_size = _WINDOW, 0, _PIECE_SIZE
         self._batches = 0
+        self._reduction = Reduction(client, self._description, self._options)
+        self._terms: defaultdict[int, Blocks] = defaultdict(Blocks)  # by batch
+        self._sums, self._counts = Blocks(), Blocks()
+        self._first_row = 0  # of the batch whose results are coming in, among the kept rows
 
     def feed(self, batch: Mapping[str, Any]) -> Steps[None]:
         number, self._batches = self._batches, self._batches + 1
-        with _blaming(number):
-            tensors = self._read(batch)
-        loans = yield from self._store_shared(tensors)
-        for piece in self._cutter.cut(Piece(tensors), self._piece_size):
+        try:
+            tensors = self._read(batch, number)
+        except LossdError as error:
+            raise self._blame(error, number) from None
+        stored = yield from self._store_shared(tensors)
+        for ref in {it for it in tensors.values() if isinstance(it, Ref)} - self._ref_shapes.keys():
+            self._ref_shapes[ref] = (yield self._session.spawn(self._client.tensor, ref)).shape
+        shapes = {n: self._ref_shapes[t] if isinstance(t, Ref) else t.shape for n, t in tensors.items()}
+        geometry = Geometry(self._description, self._options, shapes)
+        for piece in Piece(geometry, tensors, (0,) * len(geometry.terms)).cut(self._piece_size):
             while self._in_flight and (self._taken >= self._window or self._in_flight[0].future.done()):
                 yield from self._settle_oldest()
             for name, tensor in piece.tensors.items():  # the caller may fill the same buffers again
-                if isinstance(tensor, np.ndarray) and not (loans and name in loans.refs):
+                if isinstance(tensor, np.ndarray) and not (stored and name in stored.refs):
                     piece.tensors[name] = tensor.copy()
-            self._in_flight.append(self._send(number, piece, loans))
+            self._in_flight.append(self._send(number, piece, stored))
 
     def finish(self) -> Steps[Result]:
         while self._in_flight:
             yield from self._settle_oldest()
-        result = self._tally.result(self._batches)
-        if result.terms is not None and self._devices:
-            result.terms = to_torch(result.terms, next(iter(self._devices.values())))
-        return result
+        if not self._batches:
+            raise InvalidArgument("there were no batches, so no term counted; was the iterator used up?")
+        return (yield self._session.spawn(self._result))
 
     def close(self) -> None:
         """Breaks off what is still in flight."""
         for sent in self._in_flight:
             sent.future.cancel()
 
-    def _read(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+    def _read(self, batch: Mapping[str, Any], number: int) -> dict[str, Any]:
         if not hasattr(batch, "items"):
             example = '{"prediction": p, "target": t}'
             raise InvalidArgument(
                 f"a batch is a dict of inputs, such as {example}, not a {type(batch).__name__}"
+            )
+        if number and self._description["term"] == "call":
+            raise InvalidArgument(
+                f"the rows of {self._loss} interact, so they must all be in one batch", "loss"
             )
         fields = Fields(batch)
         tensors = self._common.tensors | fields.tensors
@@ -99,38 +107,40 @@ class Evaluation:
             if value is not None and (name in self._common.tensors or name in self._options):
                 raise InvalidArgument(f"{name} is given both in the batch and to evaluate", name)
         tensors.update((name, to_array(batch[name], name)) for name, _ in fields.options)
-        self._devices |= fields.devices
+        self._common.devices |= fields.devices
         return tensors
 
-    def _store_shared(self, tensors: dict[str, Any]) -> Steps[Loans | None]:
+    def _store_shared(self, tensors: dict[str, Any]) -> Steps[TemporaryTensors | None]:
         large = {
-            name: tensor
-            for name, tensor in tensors.items()
-            if self._cutter.is_shared(name) and getattr(tensor, "nbytes", 0) >= _WORTH_STORING
+            n: t
+            for n, t in tensors.items()
+            if n in self._shared and getattr(t, "nbytes", 0) >= _WORTH_STORING
         }
         if not large:
             return None
         if not large.keys() <= self._common.tensors.keys():
-            return (yield self._session.spawn(Loans, self._client, large))
-        if self._common_loans is None:
-            self._common_loans = yield self._session.spawn(Loans, self._client, large)
-        return self._common_loans
+            return (yield self._session.spawn(TemporaryTensors, self._client, large))
+        if self._common_stored is None:
+            self._common_stored = yield self._session.spawn(TemporaryTensors, self._client, large)
+        return self._common_stored
 
-    def _send(self, batch: int, piece: Piece, loans: Loans | None) -> _Sent:
-        fields = piece.tensors | self._options
-        if loans is None:
-            with _blaming(batch):
+    def _send(self, batch: int, piece: Piece, stored: TemporaryTensors | None) -> _Sent:
+        fields = piece.tensors | self._options | self._reduction.unfinished
+        if stored is None:
+            try:
                 request = Request(self._loss, False, fields)
+            except LossdError as error:
+                raise self._blame(error, batch) from None
             future = self._session.submit(request)
-            share = _SMALL_PIECE_SHARE if request.is_small else max(request.size, _PIECE_SIZE)
+            share = _SMALL_PIECE_SHARE if self._session.can_share(request) else max(request.size, _PIECE_SIZE)
         else:
-            future, share = self._session.spawn(self._call_with, loans, fields), _PIECE_SIZE
+            future, share = self._session.spawn(self._call_with, stored, fields), _PIECE_SIZE
         self._taken += share
-        return _Sent(batch, piece, loans, share, future)
+        return _Sent(batch, piece, stored, share, future)
 
-    def _call_with(self, loans: Loans, fields: Mapping[str, Any]) -> list[Outcome]:
+    def _call_with(self, stored: TemporaryTensors, fields: Mapping[str, Any]) -> list[Outcome]:
         try:
-            return [loans.call(self._loss, False, fields)]
+            return [stored.call(self._loss, False, fields)]
         except LossdError as error:
             return [error]
 
@@ -140,57 +150,67 @@ class Evaluation:
         self._in_flight.popleft()
         self._taken -= sent.share
         if isinstance(outcome, Result):
-            with _blaming(sent.batch):
-                self._tally.add(outcome, is_whole_rows=len(sent.piece.origin) <= 1)
+            self._add(outcome, sent)
         elif isinstance(outcome, ResourceExhausted):
             self._send_smaller(sent, outcome)
         elif isinstance(outcome, Unavailable) and self._session.retries and not sent.is_alone:
             yield from self._send_alone(sent)
         else:
-            raise self._locate(outcome, sent)
+            raise self._blame(outcome, sent.batch, sent.piece)
 
     def _send_smaller(self, sent: _Sent, refusal: ResourceExhausted) -> None:
         """This server's limits are lower than our pieces."""
-        self._piece_size = min(self._piece_size, self._cutter.size(sent.piece.tensors) // 2)
-        smaller = list(self._cutter.cut(sent.piece, self._piece_size))
+        self._piece_size = min(self._piece_size, sent.piece.size // 2)
+        smaller = list(sent.piece.cut(self._piece_size))
         if len(smaller) == 1:
-            shapes = [
-                f"{name} {np.shape(tensor) or ''}".strip() for name, tensor in sent.piece.tensors.items()
-            ]
-            message = f"{self._loss} of {', '.join(shapes)} cannot be cut, and {refusal.message}"
-            raise self._locate(ResourceExhausted(message), sent)
-        self._in_flight.extendleft(self._send(sent.batch, piece, sent.loans) for piece in reversed(smaller))
+            shapes = ", ".join(f"{n} {np.shape(t) or ''}".strip() for n, t in sent.piece.tensors.items())
+            message = f"{self._loss} of {shapes} cannot be cut, and {refusal.message}"
+            raise self._blame(refusal.reworded(message), sent.batch, sent.piece)
+        self._in_flight.extendleft(self._send(sent.batch, piece, sent.stored) for piece in reversed(smaller))
 
     def _send_alone(self, sent: _Sent) -> Steps[None]:
         """Our own slow pieces may be what keeps the server full for longer than the retries last."""
         self._window //= 2
         for other in self._in_flight:
             yield other.future
-        self._in_flight.appendleft(self._send(sent.batch, sent.piece, sent.loans)._replace(is_alone=True))
+        self._in_flight.appendleft(self._send(sent.batch, sent.piece, sent.stored)._replace(is_alone=True))
         yield from self._settle_oldest()
 
-    def _locate(self, error: LossdError, sent: _Sent) -> LossdError:
+    def _add(self, result: Result, sent: _Sent) -> None:
+        try:
+            self._reduction.add(result)
+        except LossdError as error:
+            raise self._blame(error, sent.batch) from None
+        origin = list(sent.piece.origin) or [0]
+        if result.terms is not None and result.terms.size:
+            self._terms[sent.batch].add(origin, np.atleast_1d(result.terms))
+        if result.sums is not None and result.sums.size:
+            kept = sorted(int(it) % len(origin) for it in self._options["keep_axes"].split(",") if it.strip())
+            if 0 in kept and not any(origin):  # batches follow each other along axis 0
+                (self._first_row,) = self._sums.shape[:1] or (0,)
+            origin[0] += self._first_row
+            self._sums.add([origin[axis] for axis in kept], result.sums)
+            self._counts.add([origin[axis] for axis in kept], result.counts)
+
+    def _result(self) -> Result:
+        result = self._reduction.result()
+        if terms := [blocks.whole() for blocks in self._terms.values()]:
+            result.terms = np.concatenate(terms, axis=0 if len({it.shape[1:] for it in terms}) == 1 else None)
+        if "keep_axes" in self._options:
+            result.sums, result.counts = self._sums.whole(), self._counts.whole()
+            result.values = self._reduction.values(result.sums, result.counts, uncounted=0.0)
+        if self._common.devices:
+            self._common.adapt(result)
+        return result
+
+    def _blame(self, error: LossdError, batch: int, piece: Piece | None = None) -> LossdError:
         """The error with its batch and row, and with its index counted in the batch, not in the piece."""
-        place, message = f"batch {sent.batch}", error.message
-        match = _INDEXED.match(message)
-        if match and not self._cutter.is_shared(match[1]):
-            index = match[2].split(", ")
-            axes = [self._cutter.input_axis(sent.piece.tensors, match[1], k) for k in range(len(index))]
-            for axis, start in zip(axes, sent.piece.origin, strict=False):
-                if axis < len(index) and index[axis].isdigit():
-                    index[axis] = str(int(index[axis]) + start)
-            message = f"{match[1]}[{', '.join(index)}]{message[match.end() :]}"
-            place += f", row {index[min(axes[0], len(index) - 1)]}"
-        elif sent.piece.origin and not match:
-            place += f", in the piece cut at row {sent.piece.origin[0]}"
-        return type(error)(f"{place}: {message}", error.field)
-
-
-@contextmanager
-def _blaming(batch: int) -> Iterator[None]:
-    try:
-        yield
-    except LossdError as error:
-        match = _INDEXED.match(error.message)
-        row = f", row {match[2].partition(',')[0]}" if match else ""
-        raise type(error)(f"batch {batch}{row}: {error.message}", error.field) from None
+        place = f"batch {batch}"
+        if (name := error.field) and error.index and name not in self._shared:
+            index = piece.index_in_batch(name, error.index) if piece else error.index
+            error, rows = error.at(index), piece.geometry.axis(name, 0) if piece else 0
+            if rows < len(index) and index[rows] is not None:
+                place += f", row {index[rows]}"
+        elif piece and any(piece.origin) and not error.index:
+            place += f", in the piece cut at row {piece.origin[0]}"
+        return error.reworded(f"{place}: {error.message}")

@@ -1,18 +1,16 @@
 """A linear model's objective on stored data, as a function for `scipy.optimize.minimize`."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from lossd.client.arrays import to_array
+from lossd.client.calls import Calls
 from lossd.client.request import Fields, refuse
 from lossd.client.temporary import TemporaryTensors
 from lossd.errors import InvalidArgument
 from lossd.tensors import Ref
-
-if TYPE_CHECKING:
-    from lossd.client.blocking import Client
 
 
 class Objective:
@@ -25,7 +23,7 @@ class Objective:
     x0: np.ndarray
     bounds: list[tuple[float | None, None]] | None
 
-    def __init__(self, client: "Client", loss: str, fit_intercept: bool, fields: Mapping[str, Any]) -> None:
+    def __init__(self, client: Calls, loss: str, fit_intercept: bool, fields: Mapping[str, Any]) -> None:
         self._client, self._loss, self._fit_intercept = client, loss, fit_intercept
         description = client.describe(loss)
         if not (description["linear"] and description["differentiable"]):

@@ -2,16 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from lossd.client.calls import Calls
 from lossd.client.geometry import with_defaults
 from lossd.errors import InvalidArgument
 from lossd.result import Result
-
-if TYPE_CHECKING:
-    from lossd.client.blocking import Client
 
 _FINISHED_AT_ONCE = 1 << 14
 
@@ -19,11 +17,13 @@ _FINISHED_AT_ONCE = 1 << 14
 class Reduction:
     """`options` are those that the pieces were sent with, so their penalty is scaled already."""
 
-    def __init__(self, client: "Client", description: Mapping[str, Any], options: Mapping[str, Any]) -> None:
+    def __init__(self, client: Calls, description: Mapping[str, Any], options: Mapping[str, Any]) -> None:
         self._client, self._description = client, description
         self._options = with_defaults(description, options)
         self._sums, self._counts = [0.0, 0.0], [0.0, 0.0]
         self.penalty: float | None = None
+        # For each piece's call: a last step, such as a log, may be undefined on a piece alone.
+        self.unfinished = {"finish": False} if description["finish"] else {}
 
     @property
     def sum(self) -> float:
@@ -50,15 +50,15 @@ class Reduction:
         value = self.values(np.array([self.sum]), np.array([self.count])).item() + (self.penalty or 0.0)
         return Result(value, self.sum, self.count, penalty=self.penalty)
 
-    def values(self, sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """The value of each sum and count, without the penalty. It is NaN where nothing counts."""
-        values, counted = np.full(sums.shape, np.nan), (counts != 0) & ~np.isnan(sums)
+    def values(self, sums: np.ndarray, counts: np.ndarray, uncounted: float = math.nan) -> np.ndarray:
+        """The value of each sum and count, without the penalty."""
+        values, counted = np.full(sums.shape, uncounted), (counts != 0) & ~np.isnan(sums)
         sums, counts, scale = sums[counted], counts[counted], float(self._options["scale"])
-        if self._description["finish"]:  # only the service has this loss's last step
-            for start in range(0, len(sums), _FINISHED_AT_ONCE):
+        if str(self._options.get("finish", False)).lower() not in ("false", "0"):
+            for start in range(0, len(sums), _FINISHED_AT_ONCE):  # only the service has the last step
                 part = slice(start, start + _FINISHED_AT_ONCE)
-                name = self._description["name"]
-                sums[part] = self._client.loss(name, sum=sums[part], count=counts[part], scale=scale).values
+                totals = {"sum": sums[part], "count": counts[part], "reduction": self._options["reduction"]}
+                sums[part] = self._client.loss(self._description["name"], **totals, scale=scale).values
             values[counted] = sums
         else:
             reduced = sums / counts if self._options["reduction"] == "mean" else sums

@@ -78,6 +78,13 @@ class Fields:
             if is_torch(value):
                 self.devices[name] = value.device
 
+    def adapt(self, result: Result) -> None:
+        """Gives a caller who sent torch tensors the same back."""
+        for output, array in result.outputs.items():
+            name = output.partition(".")[2] or next(iter(self.devices))
+            if name in self.devices:
+                result.put(output, to_torch(array, self.devices[name]))
+
 
 class Request(Fields):
     """A call, ready to send. One that is small is encoded at once, so that no fault in it can stop a pack."""
@@ -110,10 +117,3 @@ class Request(Fields):
             return self.pieces or encode_call(self.loss, self.gradient, self.tensors, self.options)
         except (TypeError, ValueError) as error:
             raise InvalidArgument(f"the call cannot be sent: {error}") from None
-
-    def adapt(self, result: Result) -> None:
-        """Gives a caller who sent torch tensors the same back."""
-        for output, array in result.outputs.items():
-            name = output.partition(".")[2] or next(iter(self.devices))
-            if name in self.devices:
-                result.put(output, to_torch(array, self.devices[name]))

@@ -16,7 +16,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lossd import safetensors
 from lossd.client.packer import Packer
 from lossd.client.request import Request
 from lossd.client.threads import Threads
@@ -26,7 +25,6 @@ from lossd.client.transports.endpoint import Endpoint
 from lossd.client.transports.pool import Pool
 from lossd.errors import DeadlineExceeded, LossdError, NotFound, ResourceExhausted, Unavailable
 from lossd.result import Outcome, Result
-from lossd.tensors import DTYPES, Ref, StoredTensor, byte_size, checked_ref, checked_shape
 
 T = TypeVar("T")
 
@@ -149,33 +147,15 @@ class Session:
                 outcomes[index] = reply
         return outcomes
 
-    def losses(self, name: str | None = None) -> list[dict[str, Any]]:
-        deadline = self.deadline()
-        return self.request(lambda connection: connection.losses(name, deadline), deadline)
+    def ask(self, action: Callable[[Connection, float], T], size: int = 0) -> T:
+        """A request with its own deadline, which allows for `size` bytes to travel."""
+        deadline = self.deadline() + min(self.timeout * (size // _BYTES_PER_TIMEOUT), _FOREVER)
+        return self.request(lambda connection: action(connection, deadline), deadline)
 
     def describe(self, loss: str) -> dict[str, Any]:
         if loss not in self._descriptions:
-            (self._descriptions[loss],) = self.losses(loss)
+            (self._descriptions[loss],) = self.ask(lambda connection, end: connection.losses(loss, end))
         return self._descriptions[loss]
-
-    def put(self, array: np.ndarray, temporary: bool) -> Ref:
-        checked_shape(array.shape, "tensor")
-        deadline = self._transfer_deadline(array.nbytes)
-        return self.request(lambda connection: connection.put(array, temporary, deadline), deadline).ref
-
-    def get(self, ref: str) -> np.ndarray:
-        (stored,) = self.tensors(ref)
-        deadline = self._transfer_deadline(byte_size(DTYPES[stored.dtype], stored.shape))
-        file = self.request(lambda connection: connection.download(stored.ref, deadline), deadline)
-        return np.require(safetensors.decode(file)["tensor"], requirements="AW")
-
-    def tensors(self, ref: str | None = None) -> list[StoredTensor]:
-        deadline, checked = self.deadline(), None if ref is None else checked_ref(ref)
-        return self.request(lambda connection: connection.tensors(checked, deadline), deadline)
-
-    def delete(self, ref: str) -> None:
-        deadline, checked = self.deadline(), checked_ref(ref)
-        self.request_delete(lambda connection: connection.delete(checked, deadline), deadline)
 
     def request_delete(self, action: Callable[[Connection], object], deadline: float) -> None:
         """What is gone after a try whose reply was lost was deleted by that try."""
@@ -219,9 +199,6 @@ class Session:
                 self._pool.close_idle()  # the server closes idle connections, and the others are older
             else:
                 self._pause(next(failures), failure, deadline)
-
-    def _transfer_deadline(self, size: int) -> float:
-        return self.deadline() + min(self.timeout * (size // _BYTES_PER_TIMEOUT), _FOREVER)
 
     def _pause(self, failures: int, error: Unavailable, deadline: float) -> None:
         pause = min(_FIRST_PAUSE * 2 ** min(failures, 16), _LONGEST_PAUSE)

@@ -3,16 +3,14 @@
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
+from lossd.client.calls import Calls
 from lossd.errors import DataLoss, NotFound, ResourceExhausted
 from lossd.result import Result
 from lossd.tensors import Ref, ref_of
-
-if TYPE_CHECKING:
-    from lossd.client.blocking import Client
 
 T = TypeVar("T")
 
@@ -23,7 +21,7 @@ _WORTH_ASKING = 1 << 20  # from this size, ask whether a tensor is stored before
 class TemporaryTensors:
     """Stores the arrays, and again whenever a call finds one gone or damaged."""
 
-    def __init__(self, client: "Client", arrays: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, client: Calls, arrays: Mapping[str, np.ndarray]) -> None:
         self._client, self._arrays = client, arrays
         self._storing = threading.Lock()  # calls in flight all miss it at once
         self.refs = {name: self._store(array) for name, array in arrays.items()}
@@ -38,7 +36,7 @@ class TemporaryTensors:
             try:
                 return send(self.refs)
             except (NotFound, DataLoss) as error:
-                if error.field not in self.refs:
+                if error.ref not in self.refs.values():
                     raise
             with self._storing:
                 for name, array in self._arrays.items():

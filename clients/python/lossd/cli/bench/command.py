@@ -7,13 +7,15 @@ import math
 import random
 import sys
 import time
+from collections import Counter
 from collections.abc import Coroutine
 from contextlib import AsyncExitStack
 from importlib.util import find_spec
 from typing import Any
 
 from lossd import AsyncClient
-from lossd.cli.bench import Part, report
+from lossd.cli.bench import report
+from lossd.cli.bench.arguments import Part
 from lossd.cli.bench.inputs import draw_call
 from lossd.cli.bench.load import UNSENT, Load, Tally
 from lossd.cli.bench.probe import Probe
@@ -21,6 +23,7 @@ from lossd.cli.terminal import CommandError, printable
 from lossd.errors import Unavailable
 from lossd.tensors import DTYPES
 
+_SHAPE, _CLIENTS, _CALLERS = (32, 10), 4, 64
 _VARIANTS = 16  # different inputs for each part, so that a reply sent to the wrong caller shows
 _VARIANT_ELEMENTS = 8 << 20
 _MAX_ELEMENTS = 1 << 30
@@ -29,7 +32,9 @@ _TURNS = 10_000  # calls before the mix repeats
 
 def bench(args: argparse.Namespace) -> int:
     _check_outputs(args)
-    args.mix = [part._replace(shape=part.shape or args.shape) for part in args.mix]
+    _check_flags(args)
+    args.clients = args.clients or _CLIENTS
+    args.mix = [part._replace(shape=part.shape or args.shape or _SHAPE) for part in args.mix]
     title = ", ".join(f"{part.loss} {'x'.join(map(str, part.shape))}" for part in args.mix)
     title = printable(f"{title}; {args.dtype}, {'value only' if args.value_only else 'with gradients'}")
     steps = asyncio.run(_run(args))
@@ -46,6 +51,17 @@ def bench(args: argparse.Namespace) -> int:
         report.plot(steps, title, args.plot)
     faults = {code for step in steps for code in step.tally.failures} - {Unavailable.code, UNSENT}
     return 1 if faults or not answered else 0
+
+
+def _check_flags(args: argparse.Namespace) -> None:
+    """Refuses what would have no effect."""
+    if args.shape and all(part.shape for part in args.mix):
+        raise CommandError("--shape is for a loss with no shape of its own, and each here has one")
+    if not args.rate and (args.clients or 0) > (callers := max(args.callers or [_CALLERS])):
+        raise CommandError(f"--clients {args.clients} needs as many --callers, not {callers}")
+    for name, count in Counter(name for name, _ in args.option).items():
+        if count > 1:
+            raise CommandError(f"--option {name} is given {count} times")
 
 
 def _check_outputs(args: argparse.Namespace) -> None:
@@ -70,7 +86,7 @@ async def _run(args: argparse.Namespace) -> list[report.Step]:
             await probes[0].send(client)  # to connect
 
         steps = []
-        kind, amounts = ("rate", args.rate) if args.rate else ("callers", args.callers or [64])
+        kind, amounts = ("rate", args.rate) if args.rate else ("callers", args.callers or [_CALLERS])
         for amount in amounts:
             load = Load(clients, probes, args.duration)
             running = load.at_rate(amount) if args.rate else load.by_callers(amount)

@@ -39,6 +39,9 @@ def draw_call(
             call[name] = random.integers(shape[axis], size=size)
         else:
             call[name] = _like(example, size, axis, random).astype(dtype, copy=False)
+    for name in examples:
+        call[name] = np.array(call[name])
+        call[name].flags.writeable = False  # so that the client need not copy it
     return call | options
 
 

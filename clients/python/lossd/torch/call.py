@@ -1,77 +1,36 @@
-"""Train a torch model through the service: `RemoteLoss(client, "cross_entropy")(logits=z, target=y)`."""
+"""One call to the service on behalf of autograd."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from lossd.client.blocking import Client
+from lossd.client.geometry import Geometry, shared_inputs
+from lossd.client.request import refuse
 from lossd.errors import InvalidArgument
 from lossd.result import Result
 
-__all__ = ["RemoteLoss"]
 
-
-class RemoteLoss(torch.nn.Module):
-    """A loss of the service, with a real backward. `options` go with every call, and may be tensors or refs.
-
-    It returns the value, or with `reduction="none"` the terms: float64 for a float64 model, else float32.
-    Where the model's output is NaN or has overflowed, so is the result, and a GradScaler skips the step.
-    """
-
-    def __init__(self, client: Client, loss: str, **options: Any) -> None:
-        super().__init__()
-        self.client, self.loss, self.options = client, loss, options
-
-    def extra_repr(self) -> str:
-        return ", ".join([repr(self.loss), *(f"{name}={value!r}" for name, value in self.options.items())])
-
-    @torch.compiler.disable
-    def forward(self, *unnamed: Any, **inputs: Any) -> Tensor:
-        description = self.client.describe(self.loss)
-        if unnamed:
-            names = ", ".join(f"{name}=…" for name in description["forms"][0])
-            raise TypeError(f"RemoteLoss takes its inputs by name: ({names})")
-        call = _Call(self.client, description, self.options | inputs)
-        return _Function.apply(call, *(call.fields[name] for name in call.wrt))
-
-
-class _Function(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, call: "_Call", *tensors: Tensor) -> Tensor:
-        value, gradients = call.forward()
-        ctx.call, ctx.gradients = call, len(gradients)
-        ctx.save_for_backward(*(gradients or tensors))  # so that torch frees them, or sees them change
-        if gradients:
-            call.fields = {"axis": call.fields.get("axis")}
-        return value
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise RuntimeError("RemoteLoss has no second derivative, so it cannot serve create_graph=True")
-        call, saved = ctx.call, ctx.saved_tensors
-        if not ctx.gradients:
-            return None, *call.weighted_gradients(upstream)
-        # Autograd casts these to each input's type: only now, so that a scaled loss keeps small entries.
-        return None, *(it * call.spread(upstream.to(it.device), it) for it in saved)
-
-
-class _Call:
+class RemoteCall:
     """One forward pass, and what its backward pass needs."""
 
-    def __init__(self, client: Client, description: Mapping[str, Any], fields: Mapping[str, Any]) -> None:
+    def __init__(self, client: Client, description: Mapping[str, Any], fields: dict[str, Any]) -> None:
         self.client, self.description, self.loss = client, description, description["name"]
-        self.fields = {name: value for name, value in fields.items() if value is not None}
+        self.fields = dict(fields)
         tensors = {name: value for name, value in fields.items() if isinstance(value, Tensor)}
-        differentiable = {each["name"] for each in description["inputs"] if each["differentiable"]}
-        outputs = differentiable | {form[0] for form in description["forms"]}
+        self.names = list(tensors)
+        self.offered = {each["name"] for each in description["inputs"] if each["differentiable"]}
+        outputs = self.offered | {form[0] for form in description["forms"]}
         self.outputs = [name for name in tensors if name in outputs]
-        self.wrt = [name for name, it in tensors.items() if it.requires_grad and torch.is_grad_enabled()]
-        for name in set(self.wrt) - differentiable if differentiable else ():
-            raise InvalidArgument(f"{name} requires grad, but {self.loss} has none for it; detach it", name)
+        transformed = {name for name, it in tensors.items() if _is_transformed(it)}
+        self.is_transformed = bool(transformed)
+        tracked = [name for name, it in tensors.items() if it.requires_grad and torch.is_grad_enabled()]
+        self.check_offered(tracked)
+        self.wrt = [name for name in tensors if name in tracked or name in transformed & self.offered]
 
         models = [tensors[name] for name in self.outputs]
         wide = any(it.dtype is torch.float64 for it in models)
@@ -79,8 +38,21 @@ class _Call:
         self.dtype = torch.float64 if "float64" in dtype else torch.float32
         self.device = next((it.device for it in (*models, *tensors.values())), None)
         self.spoilt = False  # by a non-finite output
-        self.per_term = self.fields.get("reduction") == "none"
-        self.separable = description["term"] != "call" and "features" not in self.fields
+        self.per_term = fields.get("reduction") == "none"
+        self.separable = description["term"] != "call" and "features" not in fields
+        if self.per_term:
+            refuse(fields, 'reduction="none"', "l1", "l2")
+            self.separable &= shared_inputs(description).isdisjoint(self.wrt)
+            shapes = {name: tuple(it.shape) for name, it in fields.items() if getattr(it, "shape", ())}
+            self.geometry = Geometry(description, fields, shapes)
+
+    def bind(self, tensors: Sequence[Tensor]) -> None:
+        self.fields.update(zip(self.names, tensors, strict=True))
+
+    def check_offered(self, names: list[str]) -> None:
+        """A loss with no gradient at all still gives its value; the service refuses its backward pass."""
+        for name in set(names) - self.offered if self.offered else ():
+            raise InvalidArgument(f"{name} requires grad, but {self.loss} has none for it; detach it", name)
 
     def forward(self) -> tuple[Tensor, list[Tensor]]:
         """The result, and the gradients of its sum unless they depend on what comes from upstream."""
@@ -89,30 +61,37 @@ class _Call:
         if "logits" in self.outputs and self.description["differentiable"]:
             self.fields["logits"] = _overflow_as_nan(self.fields["logits"], self.description["term"])
         try:
-            return self._send(wrt)
+            value, gradients = self._send(wrt)
         except InvalidArgument as error:
             if error.field not in self.outputs or self.fields[error.field].isfinite().all():
                 raise
-        return self._with_nans(wrt)
+            value, gradients = self._with_nans(wrt)
+        self.shape = value.shape
+        return value, gradients
 
-    def spread(self, per_term: Tensor, like: Tensor) -> Tensor:
+    def spread(self, per_term: Tensor, name: str, like: Tensor) -> Tensor:
         """One number a term, shaped to broadcast over an input."""
-        if per_term.numel() == like.numel():
-            return per_term.reshape(like.shape)
-        axes = {each["name"]: each["default"] for each in self.description["options"]}
-        if per_term.dim() and "axis" in axes and self.description["term"] != "example":
-            return per_term.unsqueeze(
-                int(axes["axis"] if self.fields.get("axis") is None else self.fields["axis"])
-            )
-        return _leading(per_term, like.dim())
+        return per_term.reshape(self._spread_shape(per_term.shape, name, like))
 
-    def weighted_gradients(self, upstream: Tensor) -> list[Tensor]:
+    def gather(self, per_element: Tensor, name: str, terms: torch.Size | None = None) -> Tensor:
+        """The sum over each term's part of an input."""
+        terms = self.shape if terms is None else terms
+        return per_element.sum_to_size(self._spread_shape(terms, name, per_element)).reshape(terms)
+
+    def _spread_shape(self, terms: torch.Size, name: str, like: Tensor) -> Sequence[int]:
+        if terms.numel() == like.numel():
+            return like.shape
+        lengths = {self.geometry.axis(name, axis): length for axis, length in enumerate(terms)}
+        return [lengths.get(axis, 1) for axis in range(like.dim())]
+
+    def weighted_gradients(self, upstream: Tensor, *tensors: Tensor) -> list[Tensor]:
         """Where terms share inputs, the upstream gradient goes to the service as their weights."""
+        self.bind(tensors)
         if not upstream.isfinite().all() or self.spoilt:
             return self._nans(self.wrt)
 
         def weighted(factors: Tensor) -> list[Tensor]:
-            return self._send(self.wrt, sample_weight=self._weights(factors), l1=None, l2=None)[1]
+            return self._send(self.wrt, sample_weight=self._weights(factors))[1]
 
         # Weights cannot be negative, and where rows interact a weight of 0 would take its row away.
         if (upstream > 0 if self.description["term"] == "call" else upstream >= 0).all():
@@ -138,15 +117,15 @@ class _Call:
         bad = torch.zeros_like(zeros, dtype=torch.bool)
         for name in self.outputs:
             output = self.fields[name]
-            shape = self.spread(zeros, output).shape
             odd, masked = (
-                it.sum_to_size(shape).view(zeros.shape) for it in (~output.isfinite(), output == -math.inf)
+                self.gather(it, name, zeros.shape) for it in (~output.isfinite(), output == -math.inf)
             )
             # Masking some of a row's classes is no fault.
             bad |= (odd > masked) | (odd == output.numel() // zeros.numel()) if name == "logits" else odd > 0
         terms, gradients = self._send(wrt, sample_weight=self._weights((~bad).to(self.dtype)))
         return terms.masked_fill(bad, math.nan), [
-            it.masked_fill(self.spread(bad, it), math.nan) for it in gradients
+            it.masked_fill(self.spread(bad, name, it), math.nan)
+            for name, it in zip(wrt, gradients, strict=True)
         ]
 
     def _weights(self, factors: Tensor) -> Tensor:
@@ -157,6 +136,11 @@ class _Call:
 
     def _nans(self, names: list[str]) -> list[Tensor]:
         return [torch.full_like(self.fields[name], math.nan) for name in names]
+
+
+def _is_transformed(tensor: Tensor) -> bool:
+    """Whether `torch.func` or forward mode may differentiate by it."""
+    return torch.func.debug_unwrap(tensor) is not tensor or unpack_dual(tensor).tangent is not None
 
 
 def _leading(tensor: Tensor, axes: int) -> Tensor:

@@ -1,19 +1,33 @@
-"""Objectives and metrics for XGBoost and LightGBM, for their native and scikit-learn interfaces alike."""
+"""XGBoost and LightGBM on any loss, through their native and scikit-learn interfaces alike."""
 
 import enum
-from typing import Any, Literal, Self
+import math
+from collections.abc import Mapping
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
+from lossd.boosting import settings
+from lossd.boosting.curvature import log_link_curvature, per_row, secant_curvature
 from lossd.client.blocking import Client
+from lossd.client.request import refuse
 from lossd.errors import InvalidArgument
 
-__all__ = ["lightgbm_metric", "lightgbm_objective", "xgboost_metric", "xgboost_objective"]
+__all__ = ["fit", "lightgbm_metric", "lightgbm_objective", "train", "xgboost_metric", "xgboost_objective"]
 
-Curvature = Literal["learning", "exact"]
+Curvature = Literal["learning", "exact", "built-in"]
 
 _RAW_OUTPUTS = ("log_prediction", "logits", "prediction")  # a raw margin is the first that a loss has
 _ELEMENTS_A_CALL = 1 << 21
+_START_STEPS = 50
+_POISSON_STEP = 0.7
+# The boosters' own objectives over our losses, in gradient and in Hessian. They damp Poisson's steps.
+_BUILT_IN = {
+    "mse": (0.5, 0.5),
+    "gamma": (0.5, 0.5),
+    "tweedie": (0.5, 0.5),
+    "poisson": (0.5, math.exp(_POISSON_STEP) / 2),
+}
 
 
 class _Booster(enum.Enum):
@@ -25,6 +39,56 @@ class _Booster(enum.Enum):
     def softmax_factor(self, classes: int) -> float:
         """Its own softmax objective's curvature, over p(1 − p)."""
         return 2.0 if self is _Booster.XGBOOST else classes / (classes - 1)
+
+
+def fit(
+    model: Any,
+    x: Any,
+    y: Any,
+    *,
+    client: Client,
+    loss: str,
+    options: Mapping[str, Any] = {},
+    **arguments: Any,
+) -> Any:
+    """`model.fit(x, y, **arguments)`, with the loss as objective and metric, and from its best constant.
+
+    `model` is a scikit-learn estimator of XGBoost or LightGBM, and `options` are those of an objective.
+    """
+    if hasattr(model, "get_booster"):
+        booster, run = _Booster.XGBOOST, settings.fit_xgboost
+    else:
+        booster, run = _Booster.LIGHTGBM, settings.fit_lightgbm
+    return run(*_callbacks(client, loss, options, booster, model.get_params()), model, x, y, arguments)
+
+
+def train(
+    parameters: Mapping[str, Any],
+    data: Any,
+    *,
+    client: Client,
+    loss: str,
+    options: Mapping[str, Any] = {},
+    **arguments: Any,
+) -> Any:
+    """As `fit`, for `xgboost.train` if `data` is a DMatrix and `lightgbm.train` if it is a Dataset."""
+    parameters = dict(parameters)
+    if hasattr(data, "get_base_margin"):
+        booster, run = _Booster.XGBOOST, settings.train_xgboost
+    else:
+        booster, run = _Booster.LIGHTGBM, settings.train_lightgbm
+    return run(*_callbacks(client, loss, options, booster, parameters), parameters, data, arguments)
+
+
+def _callbacks(
+    client: Client, loss: str, options: Mapping[str, Any], booster: _Booster, parameters: Mapping[str, Any]
+) -> "tuple[_Objective, _Metric]":
+    refuse(parameters, "a custom objective, unlike `scale_pos_weight`,", "is_unbalance", "unbalance")
+    options = dict(options)
+    curvature = options.pop("curvature", "built-in")
+    positive = {"scale_pos_weight": options.pop("scale_pos_weight", parameters.get("scale_pos_weight"))}
+    objective = _Objective(client, loss, options | positive, booster, curvature)
+    return objective, _Metric(client, loss, options, booster, None)
 
 
 def xgboost_objective(
@@ -60,6 +124,7 @@ def lightgbm_metric(client: Client, loss: str, *, output: str | None = None, **o
 
 class _Callback:
     def __init__(self, client: Client, loss: str, options: dict[str, Any], output: str | None = None) -> None:
+        refuse(options, "a booster", "wrt", "keep_axes", "target", "sample_weight", reduction="none")
         self.client, self.options, self.description = client, options, client.describe(loss)
         self.__name__ = loss  # XGBoost's scikit-learn interface names a metric by it
         offered = [form[0] for form in self.description["forms"]]
@@ -83,7 +148,7 @@ class _Callback:
             (first, second.get_label(), second.get_weight()) if native else (second, first, weight)
         )
         margins, target = np.asarray(margins), np.asarray(target)
-        if margins.ndim == 1 and self.description["term"] != "element":
+        if margins.ndim == 1 and self.description["term"] == "row":
             raise InvalidArgument(
                 f"{self.__name__} needs a margin for each class, but the booster has one a row: "
                 "set its `num_class`, or for two classes use `binary_cross_entropy`",
@@ -113,33 +178,68 @@ class _Metric(_Callback):
 
 
 class _Objective(_Callback):
+    _positive_weight: float | None = None
+    _factors: tuple[float, float] | None = None
+
     def __init__(
         self, client: Client, loss: str, options: dict[str, Any], booster: _Booster, curvature: Curvature
     ) -> None:
+        self._positive_weight = options.pop("scale_pos_weight", None)
+        refuse(options, "an objective, which works row by row,", "reduction", "hessian", "normalization")
         super().__init__(client, loss, options)
-        if curvature not in ("learning", "exact"):
+        if curvature not in get_args(Curvature):
             raise InvalidArgument(
-                f"curvature is {curvature!r}, but must be 'learning' or 'exact'", "curvature"
+                f"curvature is {curvature!r}, not one of {get_args(Curvature)}", "curvature"
             )
-        if self.description["root"]:
-            raise InvalidArgument(
-                f"{loss} has no derivative per row; train with `mse`, which has the same best model", "loss"
-            )
+        if self.description["finish"]:
+            advice = "; train with `mse`, which has the same best model" if loss == "rmse" else ""
+            raise InvalidArgument(f"{loss} has no derivative per row{advice}", "loss")
         self._booster, self._exact = booster, curvature == "exact"
+        self._factors = _BUILT_IN.get(loss) if curvature == "built-in" else None
+        self.max_step = _POISSON_STEP if self._factors and loss == "poisson" else None
 
     def __call__(self, first: Any, second: Any, sample_weight: Any = None) -> tuple[np.ndarray, np.ndarray]:
         inputs = self.inputs(first, second, sample_weight)
+        if self._positive_weight not in (None, 1):
+            if inputs[self.output].ndim > 1:
+                raise InvalidArgument("scale_pos_weight needs two classes, and one margin a row", "target")
+            factors = np.where(inputs["target"] == 1, self._positive_weight, 1.0)
+            inputs["sample_weight"] = factors * inputs.get("sample_weight", 1)
         terms, gradient, hessian = self._derivatives(inputs)
+        if self._factors:
+            return gradient * self._factors[0], hessian * self._factors[1]
+        return self._with_curvature(inputs, terms, gradient, hessian)
+
+    def start(self, target: Any, weight: Any, classes: int) -> np.ndarray:
+        """The constant margin with the least loss, found by the steps that a tree of one leaf would take."""
+        shape = (classes,) if classes > 1 else np.shape(target)[1:] if np.size(target) > len(target) else ()
+        best = margin = np.zeros(shape)
+        least = math.inf
+        for _ in range(_START_STEPS):
+            inputs = self.inputs(target, np.full((len(target), *shape), margin), weight)
+            terms, *derivatives = self._derivatives(inputs)
+            if terms.sum() < least:
+                least, best = terms.sum(), margin
+            gradient, curvature = (it.sum(0) for it in self._with_curvature(inputs, terms, *derivatives))
+            step = np.divide(gradient, curvature, out=np.zeros(shape), where=curvature > 0)
+            if not np.isfinite(step).all() or np.abs(step).max() <= 1e-8 * np.abs(margin).max():
+                break
+            margin = np.asarray(margin - step)
+        return best
+
+    def _with_curvature(
+        self, inputs: dict[str, np.ndarray], terms: np.ndarray, gradient: np.ndarray, hessian: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         if self.description["term"] == "row" and self.output == "logits":
             hessian *= self._booster.softmax_factor(gradient.shape[1])
         if self._exact:
             return gradient, hessian
-        weight = _per_row(inputs.get("sample_weight", np.ones(len(gradient))), gradient) * np.ones_like(
+        weight = per_row(inputs.get("sample_weight", np.ones(len(gradient))), gradient) * np.ones_like(
             gradient
         )
         if self.output == "log_prediction":
-            return gradient, _log_link(inputs["target"], inputs[self.output], gradient, hessian)
-        secant = _secant(terms, gradient, weight)
+            return gradient, log_link_curvature(inputs["target"], inputs[self.output], gradient, hessian)
+        secant = secant_curvature(terms, gradient, weight)
         # A parabola's secant is twice its Hessian. The boosters' own log losses use theirs however small.
         flat = hessian <= (0.4 * secant if self.output == "prediction" else 0)
         curvature = np.where(flat, secant, hessian).astype(gradient.dtype, copy=False)
@@ -155,40 +255,17 @@ class _Objective(_Callback):
     def _derivatives(self, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
         """Each row's weighted terms, gradient and Hessian, undivided. A loss with no Hessian gets zeros."""
         margins, parts = inputs[self.output], []
-        step = max(1, _ELEMENTS_A_CALL // margins[0].size)
+        rows_interact = self.description["term"] == "call"
+        step = len(margins) if rows_interact else max(1, _ELEMENTS_A_CALL // margins[0].size)
         options = self.options | {"reduction": "none", "hessian": self.description["hessian"] or self._exact}
         for start in range(0, len(margins), step):
             rows = {name: array[start : start + step] for name, array in inputs.items()}
             try:
                 result = self.client.gradient(self.__name__, **rows, **options)
             except InvalidArgument as error:
-                counted = f" (counting from row {start})" if start else ""
-                raise InvalidArgument(error.message + counted, error.field) from None
+                if error.field not in rows or not error.index or error.index[0] is None:
+                    raise
+                raise error.at((error.index[0] + start, *error.index[1:])) from None
             gradient = result.gradients[self.output]
             parts.append((result.terms, gradient, result.hessians.get(self.output, np.zeros_like(gradient))))
         return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
-
-
-def _per_row(values: np.ndarray, like: np.ndarray) -> np.ndarray:
-    return values[:, None] if values.ndim < like.ndim else values
-
-
-def _log_link(target: np.ndarray, log: np.ndarray, gradient: np.ndarray, hessian: np.ndarray) -> np.ndarray:
-    """Far from its target, Newton's step along an exponential leaps or crawls. This makes it log(t / p)."""
-    way = np.abs(np.log(target, out=log.copy(), where=target > 0) - log)
-    return np.where((way > 1.5) | (hessian <= 0), np.abs(gradient) / np.maximum(way, 1), hessian)
-
-
-def _secant(terms: np.ndarray, gradient: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """The curvature whose Newton step goes to where a term's tangent reaches 0: 1 / |p − t| for `mae`.
-
-    Rows that are nearly there would pin their leaves, so distances have a floor.
-    """
-    slope = np.abs(gradient)
-    steepest = slope.max(1) if terms.ndim < slope.ndim else slope
-    sloped = steepest > 0
-    distance = np.abs(terms) / np.where(sloped, steepest, 1)
-    floor = np.median(distance[sloped]) / 4 if sloped.any() else 1.0
-    secant = slope / _per_row(np.maximum(distance, floor or 1.0), slope)
-    # A row with nothing to gain holds its leaf lightly.
-    return np.where(secant > 0, secant, weight * (0.1 * secant.sum() / weight.sum() if secant.any() else 1.0))
