@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+import tracemalloc
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
@@ -218,3 +219,17 @@ def test_tiny_calls_do_not_wait_for_a_slow_one_of_few_bytes(url, loss, names, ro
             slow.cancel()
 
     asyncio.run(main())
+
+
+def test_waiting_calls_on_one_array_share_a_copy(server):
+    ones = np.ones(100_000)
+
+    async def main():
+        async with lossd.AsyncClient(server.http) as client:
+            return await client.batch([lossd.Call("l1_penalty", coefficients=ones)] * 50)
+
+    tracemalloc.start()
+    results = asyncio.run(main())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert {result.value for result in results} == {100_000} and peak < 15 * ones.nbytes

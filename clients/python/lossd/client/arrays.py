@@ -4,6 +4,7 @@ import math
 import mmap
 import numbers
 import sys
+import weakref
 from decimal import Decimal
 from typing import Any
 
@@ -11,6 +12,9 @@ import numpy as np
 
 from lossd.errors import InvalidArgument, place
 from lossd.tensors import BFLOAT16, DTYPE_NAMES, SPELLED_OUT
+
+# So that a thousand waiting calls on one array hold one copy of it.
+_copies: weakref.WeakValueDictionary[Any, np.ndarray] = weakref.WeakValueDictionary()
 
 
 def is_torch(value: Any) -> bool:
@@ -43,9 +47,13 @@ def snapshot(array: np.ndarray) -> np.ndarray:
         owner = owner.base
     if owner is None or (isinstance(owner, bytes | mmap.mmap) and memoryview(owner).readonly):
         return array
-    distinct = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)].copy()
-    distinct.flags.writeable = False
-    return np.broadcast_to(distinct, array.shape)
+    distinct = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
+    key, bits = (distinct.ctypes.data, distinct.shape, distinct.strides, distinct.dtype), f"u{array.itemsize}"
+    copy = _copies.get(key)
+    if copy is None or not np.array_equal(copy.view(bits), distinct.view(bits)):
+        _copies[key] = copy = distinct.copy()
+        copy.flags.writeable = False
+    return np.broadcast_to(copy, array.shape)
 
 
 def _convert(value: Any) -> np.ndarray:
