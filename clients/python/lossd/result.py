@@ -47,4 +47,15 @@ class Result:
             setattr(self, kind, array)
 
 
+@dataclass(slots=True)
+class Fit:
+    """The linear model that minimises J = L + R. `value` is J there, and `penalty` is R's part of it."""
+
+    coefficients: Any
+    intercept: Any
+    value: float
+    penalty: float
+    iterations: int
+
+
 Outcome = Result | LossdError

@@ -22,8 +22,11 @@ _SHAPES = {
     Axes.EXAMPLE_CLASSES: "Examples along axis 0, with a class axis",
     Axes.SEQUENCE: "(N, T, C): sequences of steps over classes",
     Axes.LIST: "(N, S): a padded row per sequence",
+    Axes.SOME_CLASSES: "As the model's output, with K of the classes along the class axis",
+    Axes.LEADING: "Shaped like the terms or their leading axes",
+    Axes.VECTORS: "(K, D): vectors that all terms share",
     Axes.COLUMN: "One number, or one per column",
-    Axes.PER_CLASS: "(C,): one value per class",
+    Axes.PER_CLASS: "(C,): one value per class or column",
     Axes.CLASS_PAIRS: "(C, C): one value per pair of classes",
 }
 _COMMON_INPUTS = {
@@ -90,7 +93,11 @@ def _input(loss: Loss, name: str) -> dict[str, Any]:
     else:
         declared = forms[0].inputs[name]
         shared = declared.axes in (*SHARED, Axes.COLUMN)
-        kind = "shared" if shared else {Axes.TERM: "term", Axes.LABEL: "label"}.get(declared.axes, "row")
+        kind = (
+            "shared"
+            if shared
+            else {Axes.TERM: "term", Axes.LEADING: "term", Axes.LABEL: "label"}.get(declared.axes, "row")
+        )
         ways = dict.fromkeys(_way(form.inputs[name]) for form in forms)
         description, differentiable = " Or: ".join(ways), name in forms[0].outputs
     required = all(name in form.required for form in loss.forms)

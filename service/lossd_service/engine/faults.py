@@ -171,7 +171,7 @@ class Term:
     def _evaluate(self) -> Iterable[tuple[str, Tensor, str]]:
         plan = self.plan
         arguments = {name: values[None] for name, values in self.values.items()}
-        arguments |= {name: values.squeeze() for name, values in self.shared.items()}
+        arguments |= {name: values.reshape(plan.shared_shape(name)) for name, values in self.shared.items()}
         arguments |= {name: torch.tensor(value, dtype=torch.float64) for name, value in plan.numbers.items()}
         if plan.labels:
             arguments[plan.labels] = arguments[plan.labels].long()

@@ -29,12 +29,15 @@ class Axes(enum.Enum):
     EXAMPLE_CLASSES = "as EXAMPLE, with classes along the option `axis`: (n, ..., C)"
     SEQUENCE = "steps and classes per term: (n, T, C)"
     LIST = "a row of its own length per term: (n, S)"
+    SOME_CLASSES = "as CLASSES, but K of them, with one K for all such inputs: (..., K)"
+    LEADING = "shaped like the terms or their leading axes, and spread over the terms: (n,)"
     COLUMN = "one number, or one per column, spread over the terms: (n,)"
-    PER_CLASS = "one value per class, shared by all terms: (C,)"
+    PER_CLASS = "one value per class, or per column of a VECTOR, shared by all terms: (C,)"
     CLASS_PAIRS = "one value per pair of classes, shared by all terms: (C, C)"
+    VECTORS = "any number of vectors like the first input's, shared by all terms: (K, D)"
 
 
-SHARED = (Axes.PER_CLASS, Axes.CLASS_PAIRS)
+SHARED = (Axes.PER_CLASS, Axes.CLASS_PAIRS, Axes.VECTORS)
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class Input:
     row_test: Test | None = None
     axes: Axes = Axes.TERM
     required: bool = True
+    length: int = 0  # of a first input's rows, if that is fixed
     count: Count | None = None  # holds for the calls that give this input
 
     def over(self, axes: Axes) -> "Input":

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from . import options
-from .inputs import Axes, Input
+from .inputs import SHARED, Axes, Input
 from .options import Option
 
 # A call gives exactly one of these. A linear model stands for the first that a loss has.
@@ -114,6 +114,10 @@ class Traits:
     no_gradient: str = ""  # why there is none, and what to use
     hessian: bool = False  # its function gives one, although a term is not one element on its own
     linear: bool = True
+    intercept: bool = True  # False if adding one number to every output changes nothing, so a fit has none
+    kink: Callable[[Mapping[str, Any]], str] | str = (
+        ""  # if it has one (with these options): what to fit instead
+    )
     coupled: bool = False  # rows interact, so calls are never joined or cut
     compiled: bool = True
     finish: Finish | None = None  # a last step after the reduction
@@ -152,6 +156,11 @@ class Loss:
 
         def add(function: Function) -> Function:
             parameters = tuple(inspect.signature(function).parameters)
+            shared = {name for name, (first, *_) in inputs.items() if first.axes in SHARED}
+            if shared.intersection(self.traits.outputs or ()) and not self.traits.coupled:
+                raise TypeError(
+                    f"{self.name} has a gradient for an input that all rows share, so it is coupled"
+                )
             if unknown := set(parameters) - {*inputs, *self.options, *_OFFERED}:
                 raise TypeError(f"{self.name} takes {', '.join(sorted(unknown))}, which it does not declare")
             for first in firsts:

@@ -80,6 +80,44 @@ class GradientResponse(_message.Message):
     result: Result
     def __init__(self, result: _Optional[_Union[Result, _Mapping]] = ...) -> None: ...
 
+class FitRequest(_message.Message):
+    __slots__ = ("loss", "inputs", "options")
+    class InputsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Tensor
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+    class OptionsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    LOSS_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    loss: str
+    inputs: _containers.MessageMap[str, Tensor]
+    options: _containers.ScalarMap[str, str]
+    def __init__(self, loss: _Optional[str] = ..., inputs: _Optional[_Mapping[str, Tensor]] = ..., options: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class FitResponse(_message.Message):
+    __slots__ = ("coefficients", "intercept", "value", "penalty", "iterations")
+    COEFFICIENTS_FIELD_NUMBER: _ClassVar[int]
+    INTERCEPT_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    PENALTY_FIELD_NUMBER: _ClassVar[int]
+    ITERATIONS_FIELD_NUMBER: _ClassVar[int]
+    coefficients: Tensor
+    intercept: Tensor
+    value: float
+    penalty: float
+    iterations: int
+    def __init__(self, coefficients: _Optional[_Union[Tensor, _Mapping]] = ..., intercept: _Optional[_Union[Tensor, _Mapping]] = ..., value: _Optional[float] = ..., penalty: _Optional[float] = ..., iterations: _Optional[int] = ...) -> None: ...
+
 class Result(_message.Message):
     __slots__ = ("value", "sum", "count", "penalty", "terms", "gradients", "hessians", "sums", "counts", "values")
     class GradientsEntry(_message.Message):

@@ -29,6 +29,11 @@ class LossServiceStub(object):
                 request_serializer=lossd_dot_v1_dot_lossd__pb2.GradientRequest.SerializeToString,
                 response_deserializer=lossd_dot_v1_dot_lossd__pb2.GradientResponse.FromString,
                 )
+        self.Fit = channel.unary_unary(
+                '/lossd.v1.LossService/Fit',
+                request_serializer=lossd_dot_v1_dot_lossd__pb2.FitRequest.SerializeToString,
+                response_deserializer=lossd_dot_v1_dot_lossd__pb2.FitResponse.FromString,
+                )
         self.Batch = channel.unary_unary(
                 '/lossd.v1.LossService/Batch',
                 request_serializer=lossd_dot_v1_dot_lossd__pb2.BatchRequest.SerializeToString,
@@ -93,6 +98,13 @@ class LossServiceServicer(object):
 
     def Gradient(self, request, context):
         """The value and its gradients.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Fit(self, request, context):
+        """The linear model that minimises a loss and its penalties.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -174,6 +186,11 @@ def add_LossServiceServicer_to_server(servicer, server):
                     servicer.Gradient,
                     request_deserializer=lossd_dot_v1_dot_lossd__pb2.GradientRequest.FromString,
                     response_serializer=lossd_dot_v1_dot_lossd__pb2.GradientResponse.SerializeToString,
+            ),
+            'Fit': grpc.unary_unary_rpc_method_handler(
+                    servicer.Fit,
+                    request_deserializer=lossd_dot_v1_dot_lossd__pb2.FitRequest.FromString,
+                    response_serializer=lossd_dot_v1_dot_lossd__pb2.FitResponse.SerializeToString,
             ),
             'Batch': grpc.unary_unary_rpc_method_handler(
                     servicer.Batch,
@@ -266,6 +283,23 @@ class LossService(object):
         return grpc.experimental.unary_unary(request, target, '/lossd.v1.LossService/Gradient',
             lossd_dot_v1_dot_lossd__pb2.GradientRequest.SerializeToString,
             lossd_dot_v1_dot_lossd__pb2.GradientResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Fit(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/lossd.v1.LossService/Fit',
+            lossd_dot_v1_dot_lossd__pb2.FitRequest.SerializeToString,
+            lossd_dot_v1_dot_lossd__pb2.FitResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -65,11 +65,18 @@ class BlockRun:
         arguments |= grid.shared | self.numbers
 
         terms = np.empty(block.terms) if self.searching or plan.kept is not None else None
-        targets = {name: whole[block.rows, ..., block.inner] for name, whole in grid.outputs.items()}
-        for name, target in (targets if terms is None else targets | {"terms": terms}).items():
-            if name == "terms" or self.differentiates:
-                like = plan.outputs[name].input if name in plan.outputs else name
-                arguments[name] = transfer.receive(*grid.shaped(like, target, block))
+        for name, whole in grid.outputs.items() if self.differentiates else ():
+            if (
+                like := plan.outputs[name].input
+            ) in plan.shared:  # so rows interact, and this is the only block
+                arguments[name] = transfer.receive(whole, plan.shared_shape(like))
+            elif like:
+                arguments[name] = transfer.receive(
+                    *grid.shaped(like, whole[block.rows, ..., block.inner], block)
+                )
+        if terms is not None or "terms" in grid.outputs:
+            target = grid.outputs["terms"][block] if terms is None else terms
+            arguments["terms"] = transfer.receive(*grid.shaped("terms", target, block))
         counts = plan.reduction.fixed_count is None and (grid.count is None or terms is not None)
         self.parts.append(Part(block, np.empty(()), grid.shares(arrays, weight) if counts else None, terms))
         return arguments | {"sum": transfer.receive(self.parts[-1].sum, ())}

@@ -61,7 +61,7 @@ class Grid:
                 name, device.resident(job.tensors[name]) if is_resident else job.tensors[name]
             )
         self.outputs = {
-            name: layout.grid(plan.outputs[name].input, array)
+            name: array if (it := plan.outputs[name].input) in plan.shared else layout.grid(it, array)
             for name, array in result.outputs.items()
             if plan.outputs[name].combine is Combine.PLACE
         }

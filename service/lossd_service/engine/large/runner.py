@@ -130,6 +130,8 @@ class Runner:
         if plan.kept is not None:
             await self._once(lambda: start_kept(plan, self.result))
         if not plan.elements:
+            for name in plan.shared:
+                self.result.gradients.get(name, np.empty(0)).fill(0)
             return 0.0, 0.0
         given = plan.numbers | factors
         if "terms" in plan.outputs and plan.kept is None:

@@ -64,14 +64,25 @@ def lay_out(form: Form, shapes: Mapping[str, Shape], axis: int | None, rows: int
     """Checks the shapes against the form. `axis` is None for the default -1; `rows` fixes the grid."""
     first, shape = form.first, shapes[form.first]
     layout, expected = _geometry(form, shape, axis)
+    some: Shape = ()
     for name, given in shapes.items():
-        axes = Axes.TERM if name == WEIGHT else form.inputs[name].axes
-        if name == WEIGHT:
-            _place_weight(layout, given)
+        axes = Axes.LEADING if name == WEIGHT else form.inputs[name].axes
+        if axes is Axes.LEADING:
+            _place_leading(layout, name, given)
         elif axes is Axes.COLUMN:
             _place_column(layout, name, given, shape)
         elif axes in SHARED and shape == (0,):  # any number of classes fits an empty list
             continue
+        elif axes is Axes.VECTORS:
+            if given != (0,) and (len(given) != 2 or given[1:] != shape[-1:]):
+                raise _misfit(name, given, f"{('K', *shape[-1:])} to go with {first} of shape {shape}")
+        elif axes is Axes.SOME_CLASSES:
+            at = layout.example_axes
+            some = some or given[at : at + 1]  # all such inputs of a call have one length
+            needed = (*shape[:at], *(some or "K"), *shape[at + 1 :])
+            if layout.rows and (given != needed or 0 in given):
+                raise _misfit(name, given, f"{needed}, not empty, to go with {first} of shape {shape}")
+            layout.events[name] = some
         elif axes is Axes.LIST:
             if not given or (given[:-1] != layout.terms and (given != (0,) or layout.rows)):
                 raise _misfit(name, given, f"{(*layout.terms, 'S')} to go with {first} of shape {shape}")
@@ -85,6 +96,8 @@ def lay_out(form: Form, shapes: Mapping[str, Shape], axis: int | None, rows: int
                 layout.events[name] = event
             if form.axes is Axes.TERM and given == layout.terms[:-1] and not layout.spread:
                 layout.terms, layout.example_axes = given, len(given[:1])
+    if (length := form.inputs[first].length) and layout.rows and shape[-1] != length:
+        raise _misfit(first, shape, f"(…, {length})")
     if form.axes is Axes.TERM and layout.rows:
         layout.rows = rows or _rows_without_copying(layout)
         layout.inner = math.prod(layout.terms) // layout.rows
@@ -130,6 +143,8 @@ def _geometry(form: Form, shape: Shape, axis: int | None) -> tuple[Layout, _Expe
         if math.prod(terms) and not math.prod(event):
             raise InvalidArgument(f"{form.first} has shape {shape}, so its rows are empty", form.first)
         layout = Layout(terms, math.prod(terms), example_axes=len(terms[:1]))
+        if form.axes is Axes.VECTOR and event:
+            layout.classes, expected[Axes.PER_CLASS] = event[0], ([event], None)
         if form.axes is Axes.SEQUENCE and event:
             layout.classes = shape[_class_axis(form.first, shape, -1)]
     expected[Axes.TERM] = [layout.terms], ()
@@ -164,17 +179,17 @@ def _with_other_axis(error: InvalidArgument, shape: Shape, labels: Shape) -> Inv
     return error
 
 
-def _place_weight(layout: Layout, given: Shape) -> None:
+def _place_leading(layout: Layout, name: str, given: Shape) -> None:
     terms = layout.terms
-    layout.events[WEIGHT] = ()
+    layout.events[name] = ()
     if alike(given, terms):
         return
     for leading in (given, given[:-1] if given[-1:] == (1,) else given):
         if leading == terms[: len(leading)]:
-            layout.spread[WEIGHT] = (*leading, *(1,) * (len(terms) - len(leading)))
+            layout.spread[name] = (*leading, *(1,) * (len(terms) - len(leading)))
             return
-    error = _misfit(WEIGHT, given, f"{terms}, the shape of the terms, or that of their leading axes")
-    raise NearMiss(error.message, WEIGHT)
+    error = _misfit(name, given, f"{terms}, the shape of the terms, or that of their leading axes")
+    raise NearMiss(error.message, name)
 
 
 def _place_column(layout: Layout, name: str, given: Shape, shape: Shape) -> None:
@@ -187,9 +202,9 @@ def _place_column(layout: Layout, name: str, given: Shape, shape: Shape) -> None
 
 def _rows_without_copying(layout: Layout) -> int:
     """A grid on which spread inputs are views."""
-    for name, spread in layout.spread.items():
+    for spread in layout.spread.values():
         if math.prod(spread) > 1:
-            return math.prod(spread) if name == WEIGHT else math.prod(layout.terms[:-1])
+            return math.prod(spread if spread[-1] == 1 else layout.terms[:-1])
     return layout.rows
 
 

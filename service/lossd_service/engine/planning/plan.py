@@ -72,7 +72,10 @@ class Plan:
 
     def shared_shape(self, name: str) -> Shape:
         """A shared input's shape in the kernel."""
-        return (self.layout.classes,) * (2 if self.form.inputs[name].axes is Axes.CLASS_PAIRS else 1)
+        axes, classes = self.form.inputs[name].axes, self.layout.classes
+        if axes is Axes.VECTORS:
+            return self.shapes[name][0], classes
+        return (classes,) * (2 if axes is Axes.CLASS_PAIRS else 1)
 
 
 def make_plan(name: str, gradient: bool, signature: Signature, given: tuple[tuple[str, Any], ...]) -> Plan:
