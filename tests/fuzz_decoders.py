@@ -27,15 +27,23 @@ def check_json(data):
 
 
 def check_json_batch(data):
-    for call, written in zip(json_requests.decode_batch(data), json.loads(data)["calls"], strict=True):
-        if isinstance(call, LossdError):
-            encode_error(call)
-        else:
+    calls = json_requests.decode_batch(data)
+    if [encode_error(call) for call in calls if isinstance(call, LossdError)] and not is_json(data):
+        return  # a fault inside a tensor fails only its call
+    for call, written in zip(calls, json.loads(data)["calls"], strict=True):
+        if not isinstance(call, LossdError):
             compare_json(
                 {k: v for k, v in written.items() if k not in ("loss", "gradient")},
                 call.tensors,
                 call.options,
             )
+
+
+def is_json(data):
+    with suppress(ValueError):
+        json.loads(data)
+        return True
+    return False
 
 
 def compare_json(written, tensors, options):

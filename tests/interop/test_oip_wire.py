@@ -10,6 +10,7 @@ import httpx
 import numpy as np
 import pytest
 from tritonclient.grpc import service_pb2 as pb
+from tritonclient.grpc.service_pb2_grpc import GRPCInferenceServiceStub
 
 from lossd_service.api.oip import protos
 
@@ -159,7 +160,10 @@ def test_a_bad_tensor_is_named(http, prediction, raw, words):
     ("more", "words"),
     [
         ({"reduction": "sum"}, "reduction: Extra inputs"),
-        ({"parameters": {"wrt": ["prediction"]}}, "wrt must be a string, a number or a boolean"),
+        ({"parameters": {"scale": [2]}}, "scale must be a string, a number or a boolean"),
+        ({"model_name": "mae"}, "model_name must be 'mse'"),
+        ({"outputs": [{"name": "sums"}]}, "needs the parameter keep_axes"),
+        ({"outputs": [{"name": "sum", "parameters": {"scale": 2}}]}, "belongs in the request's own"),
         ({"parameters": {"timeout": -1}}, "microseconds"),
         ({"parameters": {"binary_data_output": "yes"}}, "true or false"),
         ({"parameters": {"target": 1}}, "`target` is given twice"),
@@ -272,3 +276,68 @@ def test_damaged_requests_are_never_our_fault(http, rpc):
             rpc(bytes(damaged))
         except grpc.RpcError as error:
             assert error.code().name in ("INVALID_ARGUMENT", "NOT_FOUND", "RESOURCE_EXHAUSTED"), damaged
+
+
+@pytest.mark.parametrize(
+    ("parameters", "more"),
+    [
+        ({"content_type": "np"}, {}),  # MLServer's clients send it
+        ({"wrt": "prediction"}, {"gradients.prediction": [0.5, 1, 1.5, 2]}),
+        ({"reduction": "none"}, {"terms": [1, 4, 9, 16]}),
+        ({"hessian": True}, {"gradients.prediction": [0.5, 1, 1.5, 2], "hessians.prediction": [0.5] * 4}),
+        ({"keep_axes": 1}, {"sums": [10, 20], "counts": [2, 2], "values": [5, 10]}),
+        ({"keep_axes": "0"}, {"sums": [5, 25], "counts": [2, 2], "values": [2.5, 12.5]}),
+    ],
+)
+def test_with_no_outputs_named_the_reply_has_all_that_the_parameters_ask_for(http, rpc, parameters, more):
+    reply = post(http, {"inputs": [PREDICTION, TARGET], "parameters": parameters}).json()
+    over_rest = {output["name"]: output["data"] for output in reply["outputs"]}
+    response = rpc(typed_request(PREDICTION, parameters).SerializeToString())
+    raw_outputs = zip(response.outputs, response.raw_output_contents, strict=True)
+    over_grpc = {output.name: np.frombuffer(data).tolist() for output, data in raw_outputs}
+    assert over_rest == over_grpc == {"value": over_rest["value"], "sum": [30], "count": [4], **more}
+
+
+def typed_request(prediction, parameters):
+    inputs = [
+        {
+            "name": it["name"],
+            "datatype": "FP64",
+            "shape": it["shape"],
+            "contents": {"fp64_contents": it["data"]},
+        }
+        for it in (prediction, TARGET)
+        if it["name"] not in parameters
+    ]
+    kinds = {bool: "bool_param", int: "int64_param", str: "string_param"}
+    typed = {name: {kinds[type(value)]: value} for name, value in parameters.items()}
+    return pb.ModelInferRequest(model_name="mse", inputs=inputs, parameters=typed)
+
+
+def test_a_kept_axis_is_an_output(http):
+    request = {
+        "inputs": [PREDICTION, TARGET],
+        "parameters": {"keep_axes": [0]},
+        "outputs": [{"name": "values"}],
+    }
+    assert post(http, request).json()["outputs"] == [
+        {"name": "values", "datatype": "FP64", "shape": [2], "data": [2.5, 12.5]}
+    ]
+
+
+def test_each_reply_on_a_stream_is_final_and_errors_say_where(server, http):
+    ref, bad = "sha256:" + "0" * 64, PREDICTION | {"data": [1, 2, np.nan, 4]}
+    requests = [
+        typed_request(PREDICTION, {}),
+        typed_request(bad, {}),
+        typed_request(PREDICTION, {"target": ref}),
+    ]
+    with grpc.insecure_channel(server.grpc.partition("//")[2]) as channel:
+        stub = GRPCInferenceServiceStub(channel)
+        replies = [reply.infer_response.parameters for reply in stub.ModelStreamInfer(iter(requests))]
+        trailers = [dict(stub.ModelInfer.future(request).trailing_metadata()) for request in requests[1:]]
+    assert [reply["triton_final_response"].bool_param for reply in replies] == [True] * 3
+    assert replies[1]["index"].string_param == trailers[0]["lossd-index"] == "1,0"
+    assert replies[2]["ref"].string_param == trailers[1]["lossd-ref-bin"].decode() == ref
+    assert post(http, {"inputs": [bad, TARGET]}).json()["index"] == [1, 0]
+    assert post(http, {"inputs": [PREDICTION], "parameters": {"target": ref}}).json()["ref"] == ref

@@ -67,6 +67,15 @@ def test_a_bad_value_is_named(name, value, capsys):
 
 
 @pytest.mark.parametrize(
+    "arguments", [["--allow-anonymous", "--api-key=hush"], ["--api-key-file", "a", "--api-key-file=b"]]
+)
+def test_a_flag_that_would_be_ignored_is_refused(arguments, capsys):
+    with pytest.raises(SystemExit):
+        parse_flags(arguments, {})
+    assert f"error: {arguments[0]}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
     ("arguments", "mentions"),
     [
         (["--host", "0.0.0.0"], "--allow-anonymous"),

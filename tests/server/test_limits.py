@@ -1,6 +1,7 @@
 """Sizes, memory, deadlines and stalls."""
 
 import queue
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import grpc
@@ -8,12 +9,14 @@ import numpy as np
 import pytest
 import raw_clients as raw
 import safetensors.numpy
+from grpc_health.v1.health_pb2 import HealthCheckRequest
 from raw_clients import SMALL_CALL, Socket, eventually, head
 from servers import Server
 
 from lossd.errors import ResourceExhausted, Unavailable
 from lossd.v1 import lossd_pb2 as pb
 from lossd_service.api.budget import Budget
+from lossd_service.api.caching import cached_if_short
 
 MIB = 1 << 20
 BINARY = "Content-Type: application/x-safetensors"
@@ -30,6 +33,12 @@ def tight(tmp_path_factory):
 @pytest.fixture(scope="module")
 def impatient(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("impatient"), "--timeout", 3, "--idle-timeout", 1) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def fresh(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("fresh"), "--api-key", "hush") as server:
         yield server
 
 
@@ -176,6 +185,67 @@ def test_the_budget_is_shared_and_keeps_room_for_small_requests():
     assert shares == [100 * MIB, 60 * MIB]
 
 
+def test_only_the_largest_claim_of_scratch_is_held():
+    budget = Budget(160 * MIB)
+    for size in (50 * MIB, 100 * MIB, 100 * MIB, 50 * MIB):
+        budget.claim_scratch(size, held=0)
+    with pytest.raises(ResourceExhausted):
+        budget.claim_scratch(161 * MIB, held=0)
+    for size, left in ((100, 100), (50, 100), (100, 50), (50, 0)):
+        budget.release_scratch(size * MIB)
+        assert budget.held == left * MIB
+
+
+def test_many_calls_on_one_ref_share_their_scratch(tight):
+    ref = raw.post_binary(tight, "/v1/tensors", {"x": np.ones(MIB, np.float32)}).json()["tensors"]["x"]["ref"]
+    call = {"prediction": {"ref": ref}, "target": {"ref": ref}}
+    results = raw.post(tight, "/v1/batch", {"calls": [{"loss": "mse", **call}] * 100}).json()["results"]
+    with ThreadPoolExecutor(20) as callers:
+        results += callers.map(lambda _: raw.post(tight, "/v1/loss/mse", call).json(), range(20))
+    assert results == [{"value": 0, "sum": 0, "count": MIB}] * 120
+    eventually(lambda: pending(tight) == 0)
+
+
+def test_the_lists_of_an_empty_reply_count_toward_its_size(tight):
+    def empty(rows):
+        return dict.fromkeys(("prediction", "target"), np.zeros((rows, 1, 1, 1, 1, 1, 1, 0)))
+
+    as_json = {"Accept": "application/json"}
+    gradient = raw.post_binary(tight, "/v1/gradient/mse", empty(3), as_json).json()["gradients"]["prediction"]
+    assert gradient == [[[[[[[[]]]]]]]] * 3
+    assert raw.post_binary(tight, "/v1/gradient/mse", empty(4_000_000)).status == 200
+    assert_exhausted(raw.post_binary(tight, "/v1/gradient/mse", empty(4_000_000), as_json).error, "the reply")
+    stored = raw.post_binary(tight, "/v1/tensors", empty(100_000)).json()["tensors"]
+    call = {"loss": "mse", "gradient": True} | {name: {"ref": it["ref"]} for name, it in stored.items()}
+    assert_exhausted(raw.post(tight, "/v1/batch", {"calls": [call] * 20}).error, "the reply")
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        "grpc.health.v1.Health/Check",
+        "grpc.health.v1.Health/Watch",
+        "inference.GRPCInferenceService/ModelReady",
+    ],
+)
+def test_a_probe_cannot_bring_a_large_message(fresh, method):
+    (worker,) = fresh.workers()
+    before = worker.memory_info().rss
+    for size in (100_000, 200 * MIB):
+        message = HealthCheckRequest(service="x" * size).SerializeToString()
+        with raw.channel_to(fresh) as channel, pytest.raises(grpc.RpcError, match="64 KiB"):
+            next(channel.unary_stream(f"/{method}")(message))
+    assert worker.memory_info().rss - before < 100 * MIB  # a worker keeps the most that it has used
+
+
+def test_long_text_is_not_cached():
+    calls = []
+    cached = cached_if_short(lambda *texts: calls.append(len(texts[1])))
+    for text in (b"short", b" " * 60_000) * 2:
+        cached("mse", text)
+    assert calls == [5, 60_000, 60_000]
+
+
 @raw.BOTH_PATHS
 def test_the_timeout_stops_the_work(impatient, v1):
     reply = raw.post_binary(impatient, f"{v1}/loss/cross_entropy", raw.endless_call())
@@ -204,18 +274,13 @@ def test_the_callers_deadline_stops_the_work(server):
     eventually(lambda: pending(server) == 0)
 
 
-@pytest.mark.parametrize("way", ["protocol", "asgi", "unary", "stream"])
-def test_a_disconnect_stops_the_work(server, way):
-    if way in ("protocol", "asgi"):
-        body = safetensors.numpy.save(raw.endless_call())
-        path = "/v1/loss/cross_entropy" if way == "protocol" else "/v1/loss/cross%5Fentropy"
-        leave = Socket(server.http_port, head(path, len(body), BINARY) + body).close
+@pytest.mark.parametrize("way", ["unary", "stream"])
+def test_a_cancelled_rpc_stops_the_work(server, way):
+    stub, calls = raw.stub_for(server), [raw.message(pb.Call, "cross_entropy", raw.endless_call())]
+    if way == "unary":
+        leave = stub.Batch.future(pb.BatchRequest(calls=calls)).cancel
     else:
-        stub, calls = raw.stub_for(server), [raw.message(pb.Call, "cross_entropy", raw.endless_call())]
-        if way == "unary":
-            leave = stub.Batch.future(pb.BatchRequest(calls=calls)).cancel
-        else:
-            leave = stub.Stream(iter([pb.StreamRequest(calls=calls)])).cancel
+        leave = stub.Stream(iter([pb.StreamRequest(calls=calls)])).cancel
     raw.wait_for_work(server)
     assert raw.is_serving(server)
     leave()

@@ -47,7 +47,9 @@ def collector():
 @pytest.fixture(scope="module")
 def watched(tmp_path_factory, collector):
     env = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "OTEL_BSP_SCHEDULE_DELAY": "50"}
-    with Server(tmp_path_factory.mktemp("watched"), "--workers", 2, "--access-log", env=env) as server:
+    with Server(
+        tmp_path_factory.mktemp("watched"), "--workers", 2, "--access-log", "--log-level", "error", env=env
+    ) as server:
         yield server
 
 
@@ -86,6 +88,7 @@ def test_calls_are_counted_over_all_workers(watched):
 def test_the_size_of_the_store(watched):
     raw.post_binary(watched, "/v1/tensors", {"x": np.zeros(1000)})
     assert 8000 <= raw.metric(watched, "lossd_store_bytes") < 9000
+    assert raw.metric(watched, "lossd_operation_duration_seconds_count", operation="put", code="OK") == 1
 
 
 def test_freed_memory_goes_back_once_large_calls_cease(server):
@@ -102,6 +105,26 @@ def test_a_log_line_has_the_request_id_and_no_tensor_contents(watched):
     line = log_line(watched, reply.headers["x-request-id"])
     assert line.items() >= {"loss": "cross_entropy", "code": "INVALID_ARGUMENT", "field": "target"}.items()
     assert "98765" not in str({**line, "request_id": None})
+
+
+def test_no_name_that_a_caller_makes_up_is_logged(watched):
+    secret, zero = "ann@example.com", {"datatype": "FP64", "shape": [1], "data": [0]}
+    replies = [
+        raw.post(watched, "/v1/loss/mse", {**SMALL_CALL, secret: 1}),
+        raw.post(watched, "/v1/loss/mse", {secret: [[1], 2]}),
+        raw.post(watched, f"/v1/loss/mse?{secret}", SMALL_CALL),
+        raw.post(watched, f"/v1/loss/{secret}", SMALL_CALL),
+        raw.post(watched, "/v1/batch", {secret: 1}),
+        raw.post(watched, "/v1/tensors", {secret: "text"}),
+        raw.get(watched, f"/v1/tensors?{secret}"),
+        raw.post(watched, "/v2/models/mse/infer", {"inputs": [{"name": secret, **zero}]}),
+    ]
+    request = raw.message(pb.LossRequest, "mse", SMALL_CALL, {secret: 1})
+    error = raw.unary(raw.stub_for(watched).Loss, request, metadata=[("x-request-id", "made-up")])["error"]
+    assert secret in error["message"] and all(secret.encode() in reply.body for reply in replies)
+    for request_id in (*(reply.headers["x-request-id"] for reply in replies), "made-up"):
+        assert log_line(watched, request_id)["field"] in ("unknown", "loss")
+    assert secret not in watched.log()
 
 
 def test_a_callers_request_id_is_kept_if_it_is_plain(watched):

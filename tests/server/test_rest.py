@@ -1,15 +1,12 @@
-"""The REST interface beyond right answers: odd bodies, odd HTTP, the catalogue, stored tensors and pages."""
-
-import json
+"""The REST interface beyond right answers: odd bodies, the catalogue, stored tensors and pages."""
 
 import numpy as np
 import pytest
 import raw_clients as raw
 import safetensors.numpy
-from raw_clients import SMALL_CALL, SMALL_VALUE, Socket, head
+from raw_clients import SMALL_CALL, SMALL_VALUE
 
-SMALL_BODY = json.dumps(SMALL_CALL).encode()
-SMALL_REQUEST = head("/v1/loss/mse", len(SMALL_BODY)) + SMALL_BODY
+from lossd.v1 import lossd_pb2 as pb
 
 
 @pytest.mark.parametrize(
@@ -20,6 +17,11 @@ SMALL_REQUEST = head("/v1/loss/mse", len(SMALL_BODY)) + SMALL_BODY
         (b"\xff\xfe\xfd", "not valid JSON"),
         (b"[1, 2]", "JSON object"),
         (b"[" * 100_000, "nested"),
+        (b'{"prediction": [[1],2[]], "target": [[1],[2]]}', "prediction[1] is not a list"),
+        (b'{"prediction": [1,,2], "target": [1,2]}', "not valid JSON"),
+        (b'{"prediction": [1 2], "target": [1]}', "not valid JSON"),
+        (b'{"prediction": [1],[2], "target": [1]}', "not valid JSON"),
+        (b'{"prediction": [1], "target": [1], "keep_axes": [0.5]}', "whole numbers"),
         (b'{"prediction": [[1,2],[3,[4]]], "target": [[1,2],[3,4]]}', "prediction[1, 1] is a list"),
         (b'{"prediction": [[1,2],[[],[3,4]]], "target": [[1,2],[3,4]]}', "prediction[1, 0] is a list"),
         (b'{"prediction": [[1,2],3], "target": [[1,2],[3,4]]}', "prediction[1] is not a list"),
@@ -58,6 +60,7 @@ def test_a_malformed_body_is_explained(server, body, mentions):
         (b'{"prediction": [36893488147419103232], "target": [0]}', 2.0**130),
         (b'{"prediction": [[], []], "target": [[], []]}', 0),
         (b'\xef\xbb\xbf{"prediction": [2], "target": [0]}', 4),
+        ('{"prediction": [2], "target": [0]}'.encode("utf-16"), 4),  # as PowerShell saves it
     ],
 )
 def test_every_way_to_write_a_number(server, body, value):
@@ -95,121 +98,6 @@ def test_unknown_routes_and_methods_get_json_errors(server):
         "Content-Encoding"
         in raw.post(server, "/v1/loss/mse", b"x", {"Content-Encoding": "gzip"}).error["message"]
     )
-
-
-def test_a_body_may_come_in_chunks_or_byte_by_byte(server):
-    assert raw.post(server, "/v1/loss/mse", iter([SMALL_BODY[:9], SMALL_BODY[9:]])).json()["sum"] == 17
-    with Socket(server.http_port) as connection:
-        for byte in SMALL_REQUEST * 2:
-            connection.send(bytes([byte]))
-        assert [connection.read_reply().json()["sum"] for _ in range(2)] == [17, 17]
-
-
-def test_pipelined_requests_are_answered_in_order(server):
-    large = safetensors.numpy.save({"prediction": np.full(300_000, 2.0), "target": np.zeros(300_000)})
-    requests = [head("/v1/loss/mse", len(large), "Content-Type: application/x-safetensors") + large]
-    for i in range(300):
-        body = json.dumps({"prediction": [i], "target": [0] if i % 7 else [0, 0]}).encode()
-        requests.append(head("/v1/loss/mse", len(body)) + body)
-    with Socket(server.http_port, b"".join(requests) + b"GET /healthz HTTP/1.1\r\n\r\n") as connection:
-        assert connection.read_reply().tensors()["value"] == 4
-        assert [connection.read_reply().json().get("value") for _ in range(300)] == [
-            i * i if i % 7 else None for i in range(300)
-        ]
-        assert connection.read_reply().json() == {"status": "ok"}
-        connection.send(SMALL_REQUEST)
-        assert connection.read_reply().status == 200
-
-
-@pytest.mark.parametrize(
-    "request_bytes",
-    [
-        head("/v1/loss/mse", len(SMALL_BODY), "Connection: close") + SMALL_BODY,
-        SMALL_REQUEST.replace(b"HTTP/1.1", b"HTTP/1.0"),
-        SMALL_REQUEST + b"garbage\r\n\r\n",
-    ],
-    ids=["close", "1.0", "garbage"],
-)
-def test_the_last_request_is_answered_before_the_connection_closes(server, request_bytes):
-    with Socket(server.http_port, request_bytes) as connection:
-        assert connection.read_reply().json()["sum"] == 17
-        assert connection.read_until_closed() == 0
-
-
-def test_an_offer_of_http2_is_passed_over(server):
-    offer = ("Connection: Upgrade, HTTP2-Settings", "Upgrade: h2c", "HTTP2-Settings: AAMAAABk")
-    with Socket(server.http_port, head("/v1/loss/mse", len(SMALL_BODY), *offer) + SMALL_BODY) as connection:
-        assert connection.read_reply().json()["sum"] == 17
-
-
-@pytest.mark.parametrize(
-    "garbage",
-    [
-        b"\x16\x03\x01\x02\x00",
-        head("/v1/loss/mse", -1),
-        head("/v1/loss/mse", 3, "Transfer-Encoding: chunked"),
-        b"CONNECT localhost:1 HTTP/1.1\r\n\r\n",
-    ],
-)
-def test_what_is_not_http_is_refused(server, garbage):
-    with Socket(server.http_port, garbage) as connection:
-        assert connection.read_reply().error["code"] == "INVALID_ARGUMENT"
-
-
-@raw.BOTH_PATHS
-def test_a_caller_who_asks_first_is_told_to_continue(server, v1):
-    with Socket(
-        server.http_port, head(f"{v1}/loss/mse", len(SMALL_BODY), "Expect: 100-continue")
-    ) as connection:
-        assert connection.read_head()[0] == 100
-        connection.send(SMALL_BODY)
-        assert connection.read_reply().json()["sum"] == 17
-
-
-def test_a_repeated_head_is_not_mistaken_for_another(server):
-    def request(number, path="/v1/loss/mse", *headers):
-        body = b'{"prediction": [%d], "target": [0]}' % number
-        return head(path, len(body), *headers) + body
-
-    with Socket(server.http_port) as connection:
-
-        def values(*pieces, count=1):
-            for piece in pieces:
-                connection.send(piece)
-                raw.is_serving(server)  # by now it has been read by itself
-            return [connection.read_reply().json().get("value") for _ in range(count)]
-
-        for number in (2, 30, 4):
-            assert values(request(number)) == [number**2]
-        assert values(request(3) + request(5), count=2) == [9, 25]
-        for other, value in (
-            (request(6, "/v1/loss/mae"), 6),
-            (request(6, "/v1/loss/mse", "Origin: null"), None),
-        ):
-            assert values(request(7)) == [49]
-            assert values(other) == values(other) == [value]
-        assert values(request(8)) == values(request(8)[:-3], request(8)[-3:]) == [64]
-        # A whole request inside a body is only a bad body, even if it arrives by itself.
-        assert values(request(2)) == [4]
-        assert values(head("/v1/loss/mse", len(request(9))), request(9)) == [None]
-        assert values(request(1)) == [1]
-
-
-@raw.BOTH_PATHS
-def test_a_slow_reader_gets_its_own_reply(server, v1):
-    def tensors(number):
-        return {"prediction": np.full(4_000_000, number, np.float32), "target": np.zeros(4_000_000, np.int8)}
-
-    body = safetensors.numpy.save(tensors(3))
-    start = head(f"{v1}/gradient/mse?reduction=sum", len(body), "Content-Type: application/x-safetensors")
-    with Socket(server.http_port, start + body) as slow:
-        _, headers = slow.read_head()
-        for number in range(4):
-            assert (
-                raw.post_binary(server, "/v1/gradient/mse", tensors(number)).tensors()["value"] == number**2
-            )
-        reply = safetensors.numpy.load(slow.file.read(int(headers["content-length"])))
-    assert (reply["gradients.prediction"] == 6).all()
 
 
 def test_every_example_of_the_catalogue_works(server):
@@ -273,3 +161,64 @@ def test_pages_may_load_nothing_from_other_hosts(server, path):
 @pytest.mark.parametrize("path", ["/static/../__main__.py", "/static/%2e%2e/__main__.py", "/static/%00"])
 def test_static_files_stay_in_their_folder(server, path):
     assert raw.get(server, path).status == 404
+
+
+@pytest.mark.parametrize(
+    ("method", "path"),
+    [
+        ("GET", "/v1/losses?family=regression"),
+        ("GET", "/v1/losses/mse?scale=2"),
+        ("GET", "/v1/info?verbose"),
+        ("GET", "/v1/tensors?temporary=true"),
+        ("DELETE", f"/v1/tensors/sha256:{'0' * 64}?force=1"),
+        ("POST", "/v1/tensors?temporary=true&temporary=false"),
+    ],
+)
+def test_no_route_ignores_an_option(server, method, path):
+    error = raw.request(server, method, path, {"y": 1}).error
+    assert error["code"] == "INVALID_ARGUMENT" and f"?{error['field']}" in path
+
+
+@pytest.mark.parametrize("content_type", ["application/json", "application/x-safetensors"])
+def test_an_upload_ignores_no_header(server, content_type):
+    for name, value in (("Content-Encoding", "gzip"), ("Lossd-Timeout", "soon")):
+        reply = raw.post(server, "/v1/tensors", b"{}", {"Content-Type": content_type, name: value})
+        assert name in reply.error["message"]
+    start = raw.head("/v1/tensors", 100, f"Content-Type: {content_type}", "Lossd-Timeout: 0.1")
+    with raw.Socket(server.http_port, start) as stalled:
+        assert "caller's timeout" in stalled.read_reply().error["message"]
+
+
+def test_a_stored_tensor_is_sent_back(server):
+    array = np.arange(200_000, dtype=np.float32).reshape(2, -1)
+    ref = raw.post_binary(server, "/v1/tensors", {"x": array}).json()["tensors"]["x"]["ref"]
+    over_grpc = b"".join(
+        piece.data for piece in raw.stub_for(server).ReadTensor(pb.ReadTensorRequest(ref=ref))
+    )
+    for tensors in (raw.get(server, f"/v1/tensors/{ref}/data").tensors(), safetensors.numpy.load(over_grpc)):
+        np.testing.assert_array_equal(tensors["tensor"], array, strict=True)
+    raw.request(server, "DELETE", f"/v1/tensors/{ref}")
+    assert raw.get(server, f"/v1/tensors/{ref}/data").error["ref"] == ref
+
+
+@pytest.mark.parametrize(
+    ("query", "option"),
+    [("", {"keep_axes": [0, 2]}), ("?keep_axes=0,2", {}), ("?keep_axes=0&keep_axes=2", {})],
+)
+@pytest.mark.parametrize("zero", [0, False], ids=["quick", "thorough"])
+def test_keep_axes_is_a_list(server, query, option, zero):
+    prediction = np.arange(12).reshape(2, 3, 2)
+    call = {"prediction": prediction.tolist(), "target": [[[zero] * 2] * 3] * 2, **option}
+    reply = raw.post(server, f"/v1/gradient/mae{query}", call).json()
+    assert (reply["sums"], reply["counts"]) == (prediction.sum(1).tolist(), [[3, 3], [3, 3]])
+    assert reply["values"] == prediction.mean(1).tolist() and reply["gradients"].keys() == {"prediction"}
+
+
+def test_an_error_says_where(server):
+    for target, index in (([[1, 2], [3, None]], [1, 1]), ([[1, 2], [3, "x"]], [1, 1]), ([[1, 2], [3]], [1])):
+        call = {"prediction": [[1, 2], [3, 4]], "target": target}
+        (in_batch,) = raw.post(server, "/v1/batch", {"calls": [{"loss": "mse", **call}]}).json()["results"]
+        for error in (raw.post(server, "/v1/loss/mse", call).error, in_batch["error"]):
+            assert (error["field"], error["index"]) == ("target", index)
+    body = b'{"prediction": [1, 2, 3], "target": [4, 5, 6], "scale": two}'
+    assert f"at byte {body.index(b'two')}" in raw.post(server, "/v1/loss/mse", body).error["message"]

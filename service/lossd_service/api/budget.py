@@ -1,6 +1,7 @@
 """The memory that pending requests may hold, over all workers."""
 
 import time
+from collections import Counter
 
 from lossd.errors import ResourceExhausted, Unavailable
 from lossd_service.api.limits import in_units, too_large
@@ -17,6 +18,7 @@ class Budget:
         self.last_overload = 0.0
         self.shares = [0] if shares is None else shares
         self._worker = worker
+        self._scratch = Counter({0: 1})  # how many requests claim each size
         self._limit_for_large = limit - limit // 16  # the rest is kept for small requests
 
     @property
@@ -39,6 +41,17 @@ class Budget:
             self.last_large = time.monotonic()
         self.held = held
         return new
+
+    def claim_scratch(self, size: int, held: int) -> None:
+        """For a request that holds `held`. Calls take turns at scratch, so only the largest claim counts."""
+        if size > (largest := max(self._scratch)):
+            self.resize(held + largest, held + size)
+        self._scratch[size] += 1
+
+    def release_scratch(self, size: int) -> None:
+        largest = max(self._scratch)
+        self._scratch -= Counter([size])
+        self.resize(largest, max(self._scratch))
 
     def too_large(self, size: int) -> ResourceExhausted:
         what = f"the memory that this needs, {in_units(size)},"

@@ -16,8 +16,11 @@ from lossd_service.api.ticket import Ticket
 
 Calls = Sequence[WireCall | LossdError]
 
+LIST_OPTIONS = {"wrt": (str, "input names"), "keep_axes": (int, "whole numbers")}  # they are no tensors
+
 _CALL_OVERHEAD = 2 << 10
 _HEAVY = 1 << 20  # a larger body is decoded on a thread
+_HEAVY_JSON = 256 << 10
 _HEAVY_REPLY = 3 << 20  # and a reply that needs more memory is encoded there
 _CALLS_PER_TURN = 256  # of a long batch, before other requests get a turn
 
@@ -27,6 +30,7 @@ class Codec(Handler):
 
     only_views = False  # neither method touches a tensor's elements, so neither needs the thread
     reply_cost = 1  # bytes of memory for each byte of the arrays in the reply
+    list_size = 0  # bytes of reply for each row of those arrays, at any depth, even an empty one
     timeout = 0.0  # seconds, if `decode` finds a caller's deadline in the body
 
     @staticmethod
@@ -44,7 +48,7 @@ class Codec(Handler):
 
     def start(self, ticket: Ticket, body: Buffer) -> None:
         size = len(body)
-        if size <= _HEAVY or self.only_views:
+        if size <= (_HEAVY_JSON if self.is_json else _HEAVY) or self.only_views:
             self._compute(ticket, size, self.decode(body))
         else:
             ticket.hold_more(max(size * self.request_cost - ticket.held, 0))
@@ -115,21 +119,24 @@ class _Computation:
             if type(call) is WireCall:
                 try:
                     job = engine.prepare(call.loss, call.gradient, call.tensors, call.options)
-                    if job.size > gateway.budget.limit:
-                        raise gateway.budget.too_large(job.size)
+                    if job.size + job.scratch > gateway.budget.limit:
+                        raise gateway.budget.too_large(job.size + job.scratch)
                 except Exception as fault:
                     outcomes[index] = ticket.explain(fault)
                 else:
                     if job.reply_size > _HEAVY:
                         job.empty = codec.empty
                     jobs.append((index, job))
-                    memory += job.size + job.reply_size * (codec.reply_cost - 1)
-                    self._reply_size += job.reply_size
+                    lists_size = job.reply_lists * codec.list_size
+                    memory += job.size + job.reply_size * (codec.reply_cost - 1) + 2 * lists_size
+                    self._reply_size += job.reply_size if job.reply_size > lists_size else lists_size
             index += 1
         memory += len(calls) * _CALL_OVERHEAD
         gateway.limits.check_reply(self._reply_size)
         ticket.hold(memory)
         for place, job in jobs:
+            if job.scratch:
+                ticket.hold_scratch(job.scratch)
             engine.submit(job, partial(self._collect, place))
             ticket.jobs.append(job)
             ticket.steps += 1

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any, Protocol
 
 from lossd.errors import LossdError
@@ -16,6 +17,13 @@ from lossd_service.engine import Engine, catalogue
 from lossd_service.store import Store
 
 UPLOAD_MEMORY = 4 << 20  # what an upload holds on its way to the disk
+
+
+@cache
+def field_names() -> frozenset[str]:
+    """The inputs and options of all losses."""
+    losses = map(catalogue.describe, catalogue.names())
+    return frozenset(field["name"] for loss in losses for field in (*loss["inputs"], *loss["options"]))
 
 
 class Admitted(Protocol):
@@ -53,6 +61,7 @@ class Gateway:
         self.admitted: dict[Admitted, None] = {}  # oldest first
         self.admissions = 0
         self.losses = frozenset(catalogue.names())
+        self.fields = field_names()
         self.request_ids = itertools.count(int.from_bytes(os.urandom(8)) | 1 << 63)
         self._timer: asyncio.TimerHandle | None = None
 

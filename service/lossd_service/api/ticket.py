@@ -73,6 +73,7 @@ class Ticket:
         self.jobs: list[Job] = []  # those in the engine
         self.on_reply: Callable[[Reply], None] | None = None  # the transport's, until it is called
         self.steps = 0  # under way elsewhere, and still using the request's memory
+        self._scratch = 0
         self._has_result = False
         self._task: asyncio.Task[Any] | None = None
         self._timers: tuple[asyncio.TimerHandle, ...] = ()
@@ -95,6 +96,13 @@ class Ticket:
 
     def hold_more(self, memory: int) -> None:
         self.held = self.gateway.budget.resize(self.held, self.held + memory)
+
+    def hold_scratch(self, size: int) -> None:
+        if size > self._scratch:
+            self.gateway.budget.claim_scratch(size, self.held)
+            if self._scratch:
+                self.gateway.budget.release_scratch(self._scratch)
+            self._scratch = size
 
     def limit_time(self, seconds: float) -> None:
         """Sets a deadline of the caller's own."""
@@ -207,6 +215,8 @@ class Ticket:
 
     def _release(self) -> None:
         self.held = self.gateway.budget.resize(self.held, 0)
+        if self._scratch:
+            self.gateway.budget.release_scratch(self._scratch)
         self.gateway.admitted.pop(self, None)
         self.outcomes, self.jobs = [], []
 

@@ -95,7 +95,7 @@ class _Context(ExitStack):
         self._rays.set_code(code)
         self._rays.set_details(details)
         self._rays.set_trailing_metadata(list(metadata))
-        raise _Aborted(details)
+        raise _Aborted(code.name)  # Ray logs it, and the details may quote the caller
 
 
 async def _once(message: bytes) -> AsyncIterator[bytes]:

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("lossd")
 
-UNKNOWN = "unknown"  # stands for a name that is no loss's, since that is the caller's free text
+UNKNOWN = "unknown"  # stands for a name that lossd does not have, since that is the caller's free text
+_OTHER_FIELDS = {"loss", "gradient", "calls", "outputs", "timeout", "size", "tensor", "temporary", "id", "by"}
 _FAILURES_PER_SECOND = 10
 _MOST_WAITING = 10_000
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
@@ -98,7 +99,8 @@ def summarize(ticket: Ticket) -> dict[str, Any]:
         }
         summary["loss"] = ",".join(sorted(names))
     if ticket.error and ticket.error.field:
-        summary["field"] = ticket.error.field[:80]
+        field = ticket.error.field
+        summary["field"] = field if field in ticket.gateway.fields or field in _OTHER_FIELDS else UNKNOWN
     if not ticket.error and (failed := Counter(o.code for o in ticket.outcomes if isinstance(o, LossdError))):
         summary["failed_calls"] = ",".join(f"{code}:{count}" for code, count in failed.items())
     return summary
@@ -109,13 +111,16 @@ class RequestLog:
 
     def __init__(self, every_request: bool) -> None:
         self._every_request = every_request
+        self._log = log.getChild("requests")
+        if every_request:
+            self._log.setLevel(logging.INFO)  # whatever --log-level is
         self._second = 0
         self._logged = 0
 
     def __call__(self, ticket: Ticket) -> None:
         if (self._every_request and ticket.operation != "health") or (ticket.error and self._has_room()):
             took = round((time.monotonic() - ticket.started) * 1000, 3)
-            log.info("request", extra={**summarize(ticket), "duration_ms": took})
+            self._log.info("request", extra={**summarize(ticket), "duration_ms": took})
 
     def _has_room(self) -> bool:
         if (second := int(time.monotonic())) != self._second:

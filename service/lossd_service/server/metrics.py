@@ -122,6 +122,7 @@ class Metrics:
         self.pending = shared_integers(workers)
         self.resident = shared_integers(workers)  # 0 for a worker that is not serving
         self.grown = shared_integers(workers)  # memory of its own, beyond what it started with
+        self.building = shared_integers(workers)
         self.heartbeats = shared_integers(workers)
         self.restarts = shared_integers(1)
 
@@ -162,6 +163,7 @@ class Metrics:
             ("pending_limit_bytes", "--max-pending-size", gateway.limits.max_pending_size),
             ("store_bytes", "The size of the stored tensors.", gateway.store.size()),
             ("store_limit_bytes", "--max-store-size", gateway.limits.max_store_size),
+            ("kernels_building", "Kernels queued or being built.", sum(self.building)),
             ("workers", "The workers that are serving.", sum(map(bool, self.resident))),
         ):
             yield GaugeMetricFamily(f"lossd_{name}", help, value)

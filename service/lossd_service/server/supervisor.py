@@ -21,7 +21,7 @@ from lossd_service.server import devices, ports
 from lossd_service.server.logs import log
 from lossd_service.server.metrics import Metrics
 from lossd_service.server.settings import Settings, StartError
-from lossd_service.server.worker import Plan, run_worker
+from lossd_service.server.worker import WorkerConfig, run_worker
 
 _fork = multiprocessing.get_context("fork")
 _TICK = 0.1
@@ -32,10 +32,10 @@ _OPEN_FILES = 65536
 
 
 class _Child:
-    def __init__(self, plan: Plan, index: int, failures: int = 0) -> None:
+    def __init__(self, config: WorkerConfig, index: int, failures: int = 0) -> None:
         self.index, self.failures = index, failures
         self.news, report = _fork.Pipe(duplex=False)
-        self.process = _fork.Process(target=run_worker, args=(plan, index, report), name=f"lossd-{index}")
+        self.process = _fork.Process(target=run_worker, args=(config, index, report), name=f"lossd-{index}")
         self.process.start()
         report.close()
         self.is_ready = False
@@ -58,8 +58,10 @@ class Supervisor:
         assigned = devices.assign_devices(flags.device, flags.workers, gpus, cores)
         chosen, self._port_holders = ports.reserve(settings)
         is_mixed = "cpu" in assigned and len(set(assigned)) > 1
-        meeting = Path(tempfile.mkdtemp(prefix="lossd-")) if is_mixed else None
-        self._plan = Plan(settings, chosen, assigned, cores, Metrics(len(assigned)), meeting, os.pipe())
+        gpu_sockets = Path(tempfile.mkdtemp(prefix="lossd-")) if is_mixed else None
+        self._config = WorkerConfig(
+            settings, chosen, assigned, cores, Metrics(len(assigned)), gpu_sockets, os.pipe()
+        )
         self._children: list[_Child] = []
         self._stopping = self._hurry = False
 
@@ -76,16 +78,16 @@ class Supervisor:
                     self._look_after(child)
         finally:
             self._stop()
-            if self._plan.meeting:
-                shutil.rmtree(self._plan.meeting, ignore_errors=True)
+            if self._config.gpu_sockets:
+                shutil.rmtree(self._config.gpu_sockets, ignore_errors=True)
 
     def _on_signal(self, number: int, _: Any) -> None:
         self._hurry = self._stopping and number == signal.SIGINT
         self._stopping = True
 
     def _start(self) -> None:
-        plan = self._plan
-        self._children += (_Child(plan, index) for index in range(len(plan.devices)))
+        config = self._config
+        self._children += (_Child(config, index) for index in range(len(config.devices)))
         while not all(child.is_ready for child in self._children):
             self._wait()
             if self._stopping:
@@ -93,16 +95,16 @@ class Supervisor:
             for child in self._children:
                 if child.problem or (child.news.closed and not child.is_ready):
                     raise StartError(child.problem or "a worker died while starting; the log says why")
-        secure = "s" if plan.settings.tls else ""
-        http, grpc = map(plan.settings.authority, plan.ports)
+        secure = "s" if config.settings.tls else ""
+        http, grpc = map(config.settings.authority, config.ports)
         print(f"lossd is serving http{secure}://{http} and grpc{secure}://{grpc}", flush=True)
-        log.info("serving", extra={"devices": plan.devices, "data_dir": str(plan.settings.data_dir)})
+        log.info("serving", extra={"devices": config.devices, "data_dir": str(config.settings.data_dir)})
 
     def _wait(self) -> None:
         """Sleeps for a tick, or until a worker reports or dies."""
         sources: list[Any] = [child.process.sentinel for child in self._children if child.replace_at is None]
         sources += [child.news for child in self._children if not child.news.closed]
-        if self._plan.settings.flags.exit_with_stdin:
+        if self._config.settings.flags.exit_with_stdin:
             sources.append(0)
         if 0 in wait(sources, _TICK) and not os.read(0, 4096):
             self._stopping = True
@@ -110,7 +112,7 @@ class Supervisor:
             child.listen()
 
     def _look_after(self, child: _Child) -> None:
-        metrics, index = self._plan.metrics, child.index
+        metrics, index = self._config.metrics, child.index
         if child.process.is_alive():
             child.silent_ticks = child.silent_ticks + 1 if child.heartbeat == metrics.heartbeats[index] else 0
             child.heartbeat = metrics.heartbeats[index]
@@ -120,6 +122,7 @@ class Supervisor:
             return
         if child.replace_at is None:
             metrics.pending[index] = metrics.resident[index] = metrics.grown[index] = 0
+            metrics.building[index] = 0
             child.failures = 0 if child.is_ready else child.failures + 1
             child.replace_at = time.monotonic() + min(child.failures, _LONGEST_PAUSE)
             facts = {"worker": index, "exit_code": child.process.exitcode, "problem": child.problem or None}
@@ -128,10 +131,10 @@ class Supervisor:
             metrics.restarts[0] += 1
             child.news.close()
             child.process.close()
-            self._children[index] = _Child(self._plan, index, child.failures)
+            self._children[index] = _Child(self._config, index, child.failures)
 
     def _stop(self) -> None:
-        flags = self._plan.settings.flags
+        flags = self._config.settings.flags
         deadline = time.monotonic() + flags.drain_delay + flags.grace_period + _LAST_WORDS
         running = [child.process for child in self._children]
         for process in running:

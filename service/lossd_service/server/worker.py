@@ -36,7 +36,7 @@ _ORPHAN_SECONDS = 2  # to finish calls once the supervisor is gone
 
 
 @dataclass(frozen=True)
-class Plan:
+class WorkerConfig:
     """What the supervisor has decided for all workers."""
 
     settings: Settings
@@ -44,21 +44,21 @@ class Plan:
     devices: list[str]
     threads: int
     metrics: Metrics
-    meeting: Path | None  # a private directory, where workers with no GPU find those with one
+    gpu_sockets: Path | None  # a private directory, where workers with no GPU find those with one
     lifeline: tuple[int, int]  # a pipe that only the supervisor keeps open for writing
 
 
-def run_worker(plan: Plan, index: int, report: Connection) -> None:
+def run_worker(config: WorkerConfig, index: int, report: Connection) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the supervisor too, which passes it on
     os.dup2(2, 1)  # standard output is for the supervisor's one line
-    os.close(plan.lifeline[1])
-    threading.Thread(target=_end_with_supervisor, args=(plan.lifeline[0],), daemon=True).start()
+    os.close(config.lifeline[1])
+    threading.Thread(target=_end_with_supervisor, args=(config.lifeline[0],), daemon=True).start()
     sys.setswitchinterval(0.0005)  # the longest that a busy thread can keep the loop waiting, each time
     gc.set_threshold(20_000)  # a batch makes thousands of objects, and nearly none of them in cycles
     try:
         with logs.in_background():
-            uvloop.run(Worker(plan, index).serve(report))
+            uvloop.run(Worker(config, index).serve(report))
     except StartError as error:
         report.send(str(error))
     os._exit(0)  # all is answered, so a thread that is still building a kernel is not worth waiting for
@@ -79,14 +79,14 @@ def create_gateway(
     index: int,
     observer: Observer,
     tracer: traces.Traces | None,
-    meeting: Path | None = None,
+    gpu_sockets: Path | None = None,
 ) -> Gateway:
     """The store, the engine and the guards of the worker with this index."""
     limits = settings.limits
     store = Store(settings.data_dir, limits.max_store_size)
     try:
         engine = Engine(
-            device, threads, store, settings.kernel_cache, limits.max_request_size, observer, meeting
+            device, threads, store, settings.kernel_cache, limits.max_request_size, observer, gpu_sockets
         )
     except ValueError as error:
         raise StartError(str(error)) from None
@@ -97,12 +97,12 @@ def create_gateway(
 
 
 class Worker:
-    def __init__(self, plan: Plan, index: int) -> None:
-        self._plan, self._index, self._flags = plan, index, plan.settings.flags
+    def __init__(self, config: WorkerConfig, index: int) -> None:
+        self._config, self._index, self._flags = config, index, config.settings.flags
         self._stop = asyncio.Event()
         self._drain_delay = self._flags.drain_delay
-        plan.metrics.write_as(index)
-        self.block = plan.metrics.block  # with `device_lost`, this makes the worker the engine's observer
+        config.metrics.write_as(index)
+        self.block = config.metrics.block  # with `device_lost`, this makes the worker the engine's observer
 
     def device_lost(self) -> None:
         log.error("the GPU failed; this worker will be replaced")
@@ -110,18 +110,18 @@ class Worker:
         self._stop.set()
 
     async def serve(self, report: Connection) -> None:
-        plan, settings = self._plan, self._plan.settings
+        config, settings = self._config, self._config.settings
         tracer = traces.Traces() if traces.is_configured() else None
-        device = plan.devices[self._index]
+        device = config.devices[self._index]
         gateway = create_gateway(
-            settings, device, plan.threads, plan.metrics, self._index, self, tracer, plan.meeting
+            settings, device, config.threads, config.metrics, self._index, self, tracer, config.gpu_sockets
         )
-        devices = [device.replace("auto", "cuda") for device in plan.devices]
-        about = {"devices": devices, "workers": len(plan.devices), "grpc_port": plan.ports.grpc}
-        rest = HttpListener(gateway, RestApp(gateway, about, partial(plan.metrics.render, gateway)))
-        await rest.start(bind(settings.address, plan.ports.http), settings.tls)
+        devices = [device.replace("auto", "cuda") for device in config.devices]
+        about = {"devices": devices, "workers": len(config.devices), "grpc_port": config.ports.grpc}
+        rest = HttpListener(gateway, RestApp(gateway, about, partial(config.metrics.render, gateway)))
+        await rest.start(bind(settings.address, config.ports.http), settings.tls)
         rpc = await self._start_grpc(gateway)
-        upkeep = asyncio.create_task(keep_up(gateway, plan.metrics, self._index))
+        upkeep = asyncio.create_task(keep_up(gateway, config.metrics, self._index))
         gateway.loop.add_signal_handler(signal.SIGTERM, self._stop.set)
         await asyncio.sleep(0)
         report.send(None)
@@ -134,14 +134,14 @@ class Worker:
             tracer.close()
 
     async def _start_grpc(self, gateway: Gateway) -> grpc.aio.Server:
-        settings = self._plan.settings
+        settings = self._config.settings
         # With no limit on the grace, a retired connection's calls all finish.
         age = ("grpc.max_connection_age_ms", max(1, int(self._flags.max_connection_age * 1000)))
         server = grpc.aio.server(
             handlers=grpc_api.create_handlers(grpc_api.Guard(gateway, heap.in_use)),
             options=[*grpc_api.server_options(gateway.limits), age, ("grpc.so_reuseport", 1)],
         )
-        authority = settings.authority(self._plan.ports.grpc)
+        authority = settings.authority(self._config.ports.grpc)
         if settings.tls_pair:
             server.add_secure_port(authority, grpc.ssl_server_credentials([settings.tls_pair]))
         else:

@@ -138,6 +138,10 @@ def parse_flags(arguments: Sequence[str], variables: Mapping[str, str]) -> Flags
     parser = argparse.ArgumentParser("lossd serve", "%(prog)s [flags]", DESCRIPTION, EPILOG)
     add_arguments(parser)
     values = vars(parser.parse_args(arguments))
+    if values["allow_anonymous"] and (values["api_key"] or values["api_key_file"]):
+        parser.error("--allow-anonymous has no effect with a key, which every caller must then send")
+    if sum(argument.startswith("--api-key-f") for argument in arguments) > 1:
+        parser.error("--api-key-file is given twice; put all the keys in one file")
     for name, flag in _FLAGS.items():
         variable = "LOSSD_" + name.upper()
         if values[name] is None and (text := variables.get(variable) or flag.default):

@@ -5,26 +5,35 @@ from lossd.result import Outcome, Result
 from lossd.tensors import Buffer
 from lossd_service.api.calls import Calls, Codec
 from lossd_service.api.codecs import json_requests
-from lossd_service.api.codecs.json_replies import encode_error, encode_result
+from lossd_service.api.codecs.json_replies import encode_error, write_result
 
 CONTENT_TYPE = "application/json"
-REQUEST_COST = 6  # the text, a copy of it, and 8 bytes for a number as short as "0,"
-REPLY_COST = 8  # the array, and its text twice
+REQUEST_COST = 6  # the text, the parser's slices, and 8 bytes for a number as short as "0,"
+REPLY_COST = 8  # the array and its text, which for half precision is six times as long
+LIST_SIZE = len("[]")
 
 decode_call = json_requests.decode_fields
 
 
 def encode_reply(result: Result) -> list[Buffer]:
-    return [encode_result(result)]
+    write_result(reply := bytearray(), result)
+    return [reply]
 
 
 class JsonBatch(Codec):
     is_json = True
-    request_cost, reply_cost = REQUEST_COST, REPLY_COST
+    request_cost, reply_cost, list_size = REQUEST_COST, REPLY_COST, LIST_SIZE
 
     def decode(self, body: Buffer) -> Calls:
         return json_requests.decode_batch(body)
 
     def encode(self, outcomes: list[Outcome]) -> list[Buffer]:
-        results = [encode_error(it) if isinstance(it, LossdError) else encode_result(it) for it in outcomes]
-        return [b'{"results":[', b",".join(results), b"]}"]
+        reply = bytearray(b'{"results":[')
+        for outcome in outcomes:
+            if isinstance(outcome, LossdError):
+                reply += encode_error(outcome)
+            else:
+                write_result(reply, outcome)
+            reply += b","
+        reply[len(reply) - bool(outcomes) :] = b"]}"
+        return [reply]

@@ -1,71 +1,75 @@
-"""Results and errors as JSON."""
+"""Results and errors as JSON. They are appended to the reply, so that a long text is held only once."""
 
 import math
-from typing import Any
+from functools import cache
 
 import numpy as np
 import orjson
 
-from lossd.errors import LossdError, ResourceExhausted
+from lossd.errors import LossdError
 from lossd.result import Result
 
 _NUMPY = orjson.OPT_SERIALIZE_NUMPY
 _PIECE = 1 << 14  # numbers written in one go, during which no other thread runs
-_MOST_EMPTY_LISTS = 1 << 22
+_INFINITIES = {math.inf: "Infinity", -math.inf: "-Infinity"}
 
 
-def encode_result(result: Result) -> bytes:
-    reply: dict[str, Any] = {"value": result.value, "sum": result.sum, "count": result.count}
-    is_plain = math.isfinite(result.value + result.sum)
-    if result.penalty is not None:
-        reply["penalty"] = result.penalty
-    for output, array in result.outputs.items():
-        kind, _, name = output.partition(".")
-        if name:
-            reply.setdefault(kind, {})[name] = array
-        else:
-            reply[kind] = array
-        is_plain = is_plain and 1 < array.size <= _PIECE and array.itemsize >= 4
-    if is_plain:
-        text = orjson.dumps(reply, option=_NUMPY)
-        if text.find(b"u", text.find(b"[")) < 0:  # no null, which orjson writes for what is not finite
-            return text
-    return orjson.dumps(_written_out(reply), option=_NUMPY)
-
-
-def _written_out(part: Any) -> Any:
-    if type(part) is dict:
-        return {name: _written_out(it) for name, it in part.items()}
-    return orjson.Fragment(encode_array(part)) if type(part) is np.ndarray else _spell(part)
+def spell(number: float) -> float | str:
+    return _INFINITIES.get(number, number)
 
 
 def encode_error(error: LossdError) -> bytes:
     return orjson.dumps({"error": error.describe()})
 
 
-def encode_array(array: np.ndarray) -> bytes:
+def write_result(reply: bytearray, result: Result) -> None:
+    totals = {"value": spell(result.value), "sum": spell(result.sum), "count": result.count}
+    if result.penalty is not None:
+        totals["penalty"] = spell(result.penalty)
+    reply += orjson.dumps(totals)[:-1]
+    previous = ""
+    for output, array in result.outputs.items():
+        reply += _between(previous, output)
+        write_array(reply, array)
+        previous = output
+    reply += b"}}" if "." in previous else b"}"
+
+
+@cache
+def _between(previous: str, output: str) -> bytes:
+    """An output named `gradients.logits` is `logits` in the object `gradients`."""
+    kind, _, name = output.partition(".")
+    if previous.startswith(f"{kind}."):
+        return f',"{name}":'.encode()
+    closing, opening = "}" if "." in previous else "", f'{{"{name}":' if name else ""
+    return f'{closing},"{kind}":{opening}'.encode()
+
+
+def write_array(reply: bytearray, array: np.ndarray) -> None:
     """Nested lists, with each infinity as a string."""
     if not array.ndim:
-        return orjson.dumps(_spell(float(array)))
+        reply += _text_of(array[None])[1:-1]
+    elif 0 < array.size <= _PIECE:
+        reply += _text_of(array)
+    elif not len(array):
+        reply += b"[]"
+    else:
+        rows = _PIECE // math.prod(length or 1 for length in array.shape[1:])
+        reply += b"["
+        for start in range(0, len(array), rows or 1):
+            if rows:
+                reply += _text_of(array[start : start + rows])[1:-1]
+            else:
+                write_array(reply, array[start])
+            reply += b","
+        reply[-1:] = b"]"
+
+
+def _text_of(array: np.ndarray) -> bytes:
     if not array.size:
-        if math.prod(array.shape[: array.shape.index(0)]) > _MOST_EMPTY_LISTS:
-            raise ResourceExhausted(f"an empty array of shape {array.shape} is too long to write as JSON")
-        return orjson.dumps(array.tolist())
-    if array.size > _PIECE:
-        rows = _PIECE // array[0].size
-        if not rows:
-            return b"[%b]" % b",".join(map(encode_array, array))
-        return b"[%b]" % b",".join(
-            encode_array(array[i : i + rows])[1:-1] for i in range(0, len(array), rows)
-        )
-    if array.itemsize < 4:
-        array = array.astype(np.float32)
-    text = orjson.dumps(array, option=_NUMPY)
-    if b"n" not in text:
+        return b"[%b]" % b",".join([_text_of(array[0])] * len(array)) if len(array) else b"[]"
+    text = orjson.dumps(array if array.itemsize >= 4 else array.astype(np.float32), None, _NUMPY)
+    if b"n" not in text:  # no null, which orjson writes for what is not finite
         return text
-    words = (orjson.dumps(_spell(number)) for number in array[~np.isfinite(array)].tolist())
+    words = (orjson.dumps(spell(number)) for number in array[~np.isfinite(array)].tolist())
     return text.replace(b"null", b"%b") % tuple(words)
-
-
-def _spell(number: float) -> float | str:
-    return {math.inf: "Infinity", -math.inf: "-Infinity"}.get(number, number)

@@ -1,7 +1,9 @@
 """An inference over REST: JSON, and after it any raw tensors (the binary tensor data extension)."""
 
+import math
 from collections.abc import Mapping
 from functools import lru_cache
+from json import dumps
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,24 +14,27 @@ from lossd.result import Outcome
 from lossd.tensors import BFLOAT16, Buffer, check_size, coalesced, converted, from_bytes, to_bytes
 from lossd_service.api.calls import Calls, Codec, only
 from lossd_service.api.codecs import json, oip_json_requests
-from lossd_service.api.codecs.json_replies import encode_array
+from lossd_service.api.codecs.json_replies import write_array
+from lossd_service.api.codecs.json_tensors import read_elements, read_shape
 from lossd_service.api.limits import too_large
 from lossd_service.api.oip import inference, models
 from lossd_service.api.ticket import Ticket
 
 _JSON_SIZE = b"inference-header-content-length"
 _MAX_SKELETON_SIZE = 2048  # since it is remembered
-_REPLY = b'{"model_name":"%%b","model_version":"%b","id":%%b,"outputs":[%%b]}' % models.VERSION.encode()
+_MAX_QUICK_SIZE = 256 << 10  # since it may take 17 times that
+_REPLY = b'{"model_name":"%%b","model_version":"%b","id":%%b,"outputs":[' % models.VERSION.encode()
 
 
 class _Layout(NamedTuple):
     """What a request's JSON says."""
 
     inference: inference.Inference
-    listed: list[tuple[str, np.dtype, tuple[int, ...], np.ndarray]]  # the tensors in it, with their data
+    listed: list[tuple[str, np.dtype, tuple[int, ...], Any]]  # the tensors in it, with their data's text
     raw: list[tuple[str, np.dtype, tuple[int, ...], int]]  # and those after it, each with its offset
     raw_size: int
-    raw_outputs: list[bool]
+    raw_outputs: dict[str, bool]  # of those that are named
+    raw_by_default: bool
     id: bytes  # as JSON
 
 
@@ -55,11 +60,10 @@ class Infer(Codec):
         if size > len(body):
             message = f"Inference-Header-Content-Length is {size}, but the body has only {len(body)} bytes"
             raise InvalidArgument(message)
-        text, id = oip_json_requests.without_id(bytes(body[:size]))
         try:
-            layout, tensors = _read_quickly(self._loss, self._version, text)
+            layout, tensors, id = _read_quickly(self._loss, self._version, body, size)
         except (LossdError, ValueError, TypeError, RuntimeError):  # the thorough way words the errors
-            layout = _read_layout(self._loss, self._version, text)
+            layout, id = _read_layout(self._loss, self._version, memoryview(body)[:size]), b""
             tensors = {listed[0]: _listed_tensor(*listed) for listed in layout.listed}
         self._layout, self._id = layout, id or layout.id
         if size + layout.raw_size != len(body):
@@ -71,22 +75,22 @@ class Infer(Codec):
             tensors[name] = from_bytes(dtype, shape, body, size + offset)
         self.timeout = layout.inference.timeout
         self.request_cost = 1 + round((json.REQUEST_COST - 1) * size / len(body))
-        if not all(layout.raw_outputs):
+        if not all(layout.raw_outputs.values() or [layout.raw_by_default]):
             self.reply_cost = json.REPLY_COST
         return (layout.inference.call(tensors),)
 
     def encode(self, outcomes: list[Outcome]) -> list[Buffer]:
-        layout, described, raw = self._layout, [], []
-        arrays = layout.inference.arrays(only(outcomes))
-        for name, is_raw, array in zip(layout.inference.outputs, layout.raw_outputs, arrays, strict=True):
+        layout, raw = self._layout, []
+        text = bytearray(_REPLY % (self._loss.encode(), self._id))
+        for name, array in layout.inference.outputs_of(only(outcomes)).items():
+            is_raw = layout.raw_outputs.get(name, layout.raw_by_default)
+            text += _describe(name, array.dtype, array.shape, array.nbytes if is_raw else None)
             if is_raw:
-                described.append(_describe_raw(name, array.dtype, array.shape, array.nbytes))
                 raw.append(to_bytes(array))
             else:
-                described.append(
-                    _describe_listed(name, array.dtype, array.shape) % encode_array(array.ravel())
-                )
-        text = _REPLY % (self._loss.encode(), self._id, b",".join(described))
+                write_array(text, array.ravel())
+            text += b"},"
+        text[-1:] = b"]}"
         if raw:
             self.content_type, self.headers = "application/octet-stream", ((_JSON_SIZE, b"%d" % len(text)),)
         return coalesced([text, *raw])
@@ -104,9 +108,12 @@ def _length(text: bytes) -> int:
     return int(text)
 
 
-def _read_layout(loss: str, version: str, text: bytes) -> _Layout:
+def _read_layout(loss: str, version: str, text: Buffer) -> _Layout:
     models.find_model(loss, version)
     request = oip_json_requests.parse_request(text)
+    for field, in_path in (("model_name", loss), ("model_version", models.VERSION)):
+        if request.get(field) not in (None, "", in_path):
+            raise InvalidArgument(f"{field} must be {in_path!r}, as the path says", field)
     parameters, outputs = request.get("parameters") or {}, request.get("outputs") or ()
     planned = inference.plan_inference(loss, version, parameters, [output["name"] for output in outputs])
 
@@ -117,9 +124,9 @@ def _read_layout(loss: str, version: str, text: bytes) -> _Layout:
         names.add(name)
         dtype, shape = inference.checked_type(name, tensor["datatype"], tuple(tensor["shape"]))
         size = own.get("binary_data_size")
-        if size is None and "data" in tensor:
+        if size is None and tensor.get("data") is not None:
             listed.append((name, dtype, shape, tensor["data"]))
-        elif type(size) is int and "data" not in tensor:
+        elif type(size) is int and tensor.get("data") is None:
             check_size(dtype, shape, size, name)
             raw.append((name, dtype, shape, offset))
             offset += size
@@ -127,36 +134,44 @@ def _read_layout(loss: str, version: str, text: bytes) -> _Layout:
             raise InvalidArgument(f"{name} needs either `data` or a whole number as `binary_data_size`", name)
 
     by_default = _flag(parameters, "binary_data_output", False)
-    raw_outputs = [] if outputs else [by_default] * len(planned.outputs)
+    raw_outputs = {}
     for output in outputs:
         own = output.get("parameters") or {}
         inference.refuse_other_extensions(output["name"], own)
-        raw_outputs.append(_flag(own, "binary_data", by_default))
-    return _Layout(planned, listed, raw, offset, raw_outputs, orjson.dumps(request.get("id") or ""))
+        raw_outputs[output["name"]] = _flag(own, "binary_data", by_default)
+    return _Layout(
+        planned, listed, raw, offset, raw_outputs, by_default, orjson.dumps(request.get("id") or "")
+    )
 
 
-def _read_quickly(loss: str, version: str, text: bytes) -> tuple[_Layout, dict[str, Any]]:
-    skeleton, lists = oip_json_requests.without_data(text)
+def _read_quickly(loss: str, version: str, body: Buffer, size: int) -> tuple[_Layout, dict[str, Any], bytes]:
+    if size > _MAX_QUICK_SIZE:
+        raise ValueError
+    skeleton, id, lists = oip_json_requests.without_id_and_data(bytes(body[:size]))
     if len(skeleton) > _MAX_SKELETON_SIZE:
         raise ValueError
     layout, tensors = _read_skeleton(loss, version, skeleton), {}
     for (name, dtype, shape, _), data in zip(layout.listed, lists, strict=True):
         tensors[name] = converted(oip_json_requests.parse_numbers(data, dtype).reshape(shape), dtype, name)
-    return layout, tensors
+    return layout, tensors, id
 
 
 @lru_cache(maxsize=1024)
 def _read_skeleton(loss: str, version: str, skeleton: bytes) -> _Layout:
     layout = _read_layout(loss, version, skeleton)
-    if any(data.tolist() != [index] for index, (*_, data) in enumerate(layout.listed)):
+    if any(data != b"[%d]" % index for index, (*_, data) in enumerate(layout.listed)):
         raise ValueError  # what was taken out was not the inputs' data
     return layout
 
 
-def _listed_tensor(name: str, dtype: np.dtype, shape: tuple[int, ...], data: np.ndarray) -> np.ndarray:
-    if data.ndim > 1 and data.size and data.shape != shape:
-        raise InvalidArgument(f"{name} has the shape {shape}, but its data is nested as {data.shape}", name)
-    return converted(inference.shaped(data, shape, name), dtype, name)
+def _listed_tensor(name: str, dtype: np.dtype, shape: tuple[int, ...], data: Any) -> np.ndarray:
+    if isinstance(data, str | int | float):
+        data = memoryview(dumps([data]).encode())
+    nested = read_shape(data, name)
+    if len(nested) > 1 and all(nested) and nested != shape:
+        raise InvalidArgument(f"{name} has the shape {shape}, but its data is nested as {nested}", name)
+    inference.check_count(math.prod(nested), shape, name)
+    return read_elements(data, name, nested, dtype, shape)
 
 
 def _flag(parameters: Mapping[str, Any], name: str, default: bool) -> bool:
@@ -167,13 +182,8 @@ def _flag(parameters: Mapping[str, Any], name: str, default: bool) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _describe_raw(name: str, dtype: np.dtype, shape: tuple[int, ...], size: int) -> bytes:
-    datatype, parameters = models.DATATYPE_NAMES[dtype], {"binary_data_size": size}
-    return orjson.dumps({"name": name, "datatype": datatype, "shape": shape, "parameters": parameters})
-
-
-@lru_cache(maxsize=1024)
-def _describe_listed(name: str, dtype: np.dtype, shape: tuple[int, ...]) -> bytes:
-    """With %b for the data. BF16 travels only raw, and FP32 holds all its values."""
-    datatype = "FP32" if dtype == BFLOAT16 else models.DATATYPE_NAMES[dtype]
-    return orjson.dumps({"name": name, "datatype": datatype, "shape": shape, "data": orjson.Fragment("%b")})
+def _describe(name: str, dtype: np.dtype, shape: tuple[int, ...], raw_size: int | None) -> bytes:
+    """An output up to its data, if any. BF16 travels only raw, and FP32 holds all its values."""
+    datatype = "FP32" if dtype == BFLOAT16 and raw_size is None else models.DATATYPE_NAMES[dtype]
+    start = orjson.dumps({"name": name, "datatype": datatype, "shape": shape})[:-1]
+    return start + (b',"data":' if raw_size is None else b',"parameters":{"binary_data_size":%d}' % raw_size)

@@ -3,7 +3,6 @@
 A caller's requests differ only in their ids and their data. With those taken out, the rest is read just once.
 """
 
-import json
 import re
 from typing import Annotated, Any, NotRequired
 
@@ -13,7 +12,8 @@ import simdjson
 from typing_extensions import TypedDict
 
 from lossd.errors import InvalidArgument
-from lossd_service.api.codecs.json_requests import array_of
+from lossd.tensors import Buffer
+from lossd_service.api.codecs import json_document
 from lossd_service.api.oip.inference import MAX_NAME_LENGTH, MAX_TENSORS
 
 _STRICT = pydantic.ConfigDict(extra="forbid", strict=True)
@@ -55,35 +55,39 @@ class Request(TypedDict):
 _validate = pydantic.TypeAdapter(Request).validator.validate_python
 
 
-def parse_request(text: bytes) -> Request:
-    """Each input's `data`, if it has any, comes back as an array."""
+def parse_request(text: Buffer) -> Request:
+    """Each input's `data` is left as text."""
     try:
-        request: Request = _validate(json.loads(text))
+        document = json_document.parse(text)
+    except InvalidArgument as error:
+        advice = "if raw tensors follow it, give its length in the header Inference-Header-Content-Length"
+        raise InvalidArgument(f"{error.message}; {advice}") from None
+    try:
+        return _validate(_all_but_data(document))
     except pydantic.ValidationError as invalid:
         problem = invalid.errors(include_input=False, include_url=False)[0]
         place = "".join(f"[{it}]" if type(it) is int else f".{it:.80}" for it in problem["loc"])
         raise InvalidArgument(f"{place[1:] or 'the request'}: {problem['msg']}") from None
-    except (ValueError, RecursionError) as error:
-        advice = "if raw tensors follow it, give its length in the header Inference-Header-Content-Length"
-        raise InvalidArgument(f"the request is not valid JSON ({error}); {advice}") from None
-    for tensor in request["inputs"]:
-        if (data := tensor.pop("data", None)) is not None:
-            tensor["data"] = array_of(data if type(data) is list else [data], tensor["name"])
-    return request
 
 
-def without_id(text: bytes) -> tuple[bytes, bytes]:
-    """The request, and the JSON string of its id if that could be taken out."""
+def _all_but_data(value: Any, depth: int = 0) -> Any:
+    if isinstance(value, json_document.Pairs) and depth < 4:
+        found = json_document.members(value, "the request")
+        return {name: it if name == "data" else _all_but_data(it, depth + 1) for name, it in found.items()}
+    if type(value) is list and depth < 4:
+        return [_all_but_data(it, depth + 1) for it in value]
+    if type(value) is memoryview and len(value) > json_document.MAX_TEXT_SIZE:
+        raise InvalidArgument("only an input's `data` may be a long list")
+    return json_document.plain(value, "the request")
+
+
+def without_id_and_data(text: bytes) -> tuple[bytes, bytes, list[bytes]]:
+    """The request with [0], [1] and so on for its data; its id, if that is first; and its flat lists."""
     found = _leading_id(text)
-    return (b"{" + text[found.end() :], found[1]) if found else (text, b"")
-
-
-def without_data(text: bytes) -> tuple[bytes, list[bytes]]:
-    """The request with [0], [1] and so on for its lists of data, and those lists. Nested ones break it."""
-    parts = _split_at_data(text, MAX_TENSORS)
+    parts = _split_at_data(b"{" + text[found.end() :] if found else text, MAX_TENSORS)
     lists = parts[1::2]
     parts[1::2] = _STAND_INS[: len(lists)]
-    return b"".join(parts), lists
+    return b"".join(parts), found[1] if found else b"", lists
 
 
 def parse_numbers(text: bytes, dtype: np.dtype) -> np.ndarray:

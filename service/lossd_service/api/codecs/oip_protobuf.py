@@ -31,6 +31,7 @@ _CONTENTS = {
     "FP32": ("fp32_contents", "float32"),
     "FP64": ("fp64_contents", "float64"),
 }
+_FINAL = _Response(parameters={"triton_final_response": {"bool_param": True}}).SerializeToString()
 _VARINT_COST = 24  # one byte becomes eight, in a list that grows by doubling and in the array
 
 
@@ -65,12 +66,11 @@ class Infer(GrpcCodec):
         return (self._inference.call(tensors),)
 
     def encode(self, outcomes: list[Outcome]) -> list[Buffer]:
-        planned = self._inference
-        arrays = planned.arrays(only(outcomes))
-        types = tuple([(array.dtype, array.shape) for array in arrays])
-        pieces: list[Buffer] = [_describe(planned.loss, planned.outputs, types)]
+        outputs = self._inference.outputs_of(only(outcomes))
+        types = tuple([(name, array.dtype, array.shape) for name, array in outputs.items()])
+        pieces: list[Buffer] = [_describe(self._inference.loss, types)]
         pieces += wire.prefix(_Response.ID_FIELD_NUMBER, len(self._id)), self._id
-        for array in arrays:
+        for array in outputs.values():
             pieces += wire.prefix(_Response.RAW_OUTPUT_CONTENTS_FIELD_NUMBER, array.nbytes), to_bytes(array)
         return pieces
 
@@ -79,12 +79,17 @@ class StreamInfer(Infer):
     """The same, answered by a `ModelStreamInferResponse`."""
 
     def encode(self, outcomes: list[Outcome]) -> list[Buffer]:
-        pieces = super().encode(outcomes)
+        pieces = [_FINAL, *super().encode(outcomes)]
         return [wire.prefix(_StreamResponse.INFER_RESPONSE_FIELD_NUMBER, sum(map(len, pieces))), *pieces]
 
 
 def encode_stream_error(request: bytes, error: LossdError) -> list[Buffer]:
-    reply = _StreamResponse(error_message=error.message)
+    reply = _StreamResponse(error_message=error.message, infer_response=_Response.FromString(_FINAL))
+    described = error.describe() | (
+        {"index": ",".join(str(-1 if at is None else at) for at in error.index)} if error.index else {}
+    )
+    for name in described.keys() - {"message"}:
+        reply.infer_response.parameters[name].string_param = described[name]
     with suppress(LossdError):  # a broken message may have no id to tell
         rest = _without_raw(request)[1]
         reply.infer_response.id = _checked_id(rest[slice(*_find_id(rest)[0])]).decode()
@@ -147,7 +152,8 @@ def _read_layout(limits: Limits, data: Buffer, _: Span) -> tuple[_Layout, list[S
             advice = "send the tensors as raw_input_contents"
             raise too_large("the list of whole numbers", limits.max_json_size, "--max-json-size", advice)
         values = _read_contents(contents, tensor.datatype, name)
-        listed[name] = converted(inference.shaped(values, shape, name), dtype, name)
+        inference.check_count(values.size, shape, name)
+        listed[name] = converted(values.reshape(shape), dtype, name)
 
     if spans and data[: len(described)] == described:  # the usual order, in which the id has not moved
         return _Layout(planned, slice(*id_span), raw, {}, 0), [id_span, *spans]
@@ -181,9 +187,9 @@ def _read_contents(contents: memoryview, datatype: str, name: str) -> np.ndarray
 
 
 @lru_cache(maxsize=1024)
-def _describe(loss: str, outputs: tuple[str, ...], types: tuple[tuple[np.dtype, Any], ...]) -> bytes:
+def _describe(loss: str, outputs: tuple[tuple[str, np.dtype, Any], ...]) -> bytes:
     described = [
         {"name": name, "datatype": models.DATATYPE_NAMES[dtype], "shape": shape}
-        for name, (dtype, shape) in zip(outputs, types, strict=True)
+        for name, dtype, shape in outputs
     ]
     return _Response(model_name=loss, model_version=models.VERSION, outputs=described).SerializeToString()

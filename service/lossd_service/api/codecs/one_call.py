@@ -7,9 +7,8 @@ from lossd.messages import WireCall
 from lossd.result import Outcome
 from lossd.tensors import Buffer
 from lossd_service.api.caching import cached_if_short
-from lossd_service.api.calls import Calls, Codec, only
+from lossd_service.api.calls import LIST_OPTIONS, Calls, Codec, only
 from lossd_service.api.codecs import json, safetensors
-from lossd_service.api.codecs.json_requests import LIST_OPTIONS
 
 
 class OneCall(Codec):
@@ -23,7 +22,7 @@ class OneCall(Codec):
         replies_json = self.is_json if takes_json == takes_binary else takes_json
         request, reply = json if self.is_json else safetensors, json if replies_json else safetensors
         self._decode, self.request_cost = request.decode_call, request.REQUEST_COST
-        self._encode, self.reply_cost = reply.encode_reply, reply.REPLY_COST
+        self._encode, self.reply_cost, self.list_size = reply.encode_reply, reply.REPLY_COST, reply.LIST_SIZE
         self.content_type = reply.CONTENT_TYPE
         self.only_views = not (self.is_json or replies_json)
 

@@ -8,6 +8,7 @@ from lossd.tensors import Buffer
 
 CONTENT_TYPE = safetensors.CONTENT_TYPE
 REQUEST_COST = REPLY_COST = 1
+LIST_SIZE = 0
 
 
 def is_named_in(header: bytes) -> bool:

@@ -50,7 +50,7 @@ class Guard:
         guesses = Guesses()
 
         async def serve(ticket: Ticket, context: Context) -> bytes:
-            size = declared_size(ticket.headers)
+            handler, size = new_handler(), declared_size(ticket.headers)
             self.gateway.limits.check_request(size, is_json=False)
             guess, is_admitted = 0 if size else guesses.take(context), False
             try:
@@ -62,7 +62,7 @@ class Guard:
                 raise
             if not size:
                 guesses.note(context, len(message))
-            return as_message(await reply_of(partial(self._coalescer.serve, new_handler(), ticket, message)))
+            return as_message(await reply_of(partial(self._coalescer.serve, handler, ticket, message)))
 
         return self.raw_unary(serve, operation, loss)
 
@@ -108,7 +108,8 @@ class Guard:
     async def read_request(self, ticket: Ticket, context: Context, kind: type[M]) -> M:
         if ticket.operation in OPERATIONS:
             ticket.admit()
-        message = _required(await self.transfers.read(context))
+        read = self.transfers.read_probe if ticket.operation == "health" else self.transfers.read
+        message = _required(await read(context))
         self.gateway.limits.check_request(len(message), is_json=False)
         return wire.parse(kind, message)
 

@@ -1,6 +1,6 @@
 """The methods of stored tensors."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 
 from lossd import messages
 from lossd.errors import InvalidArgument
@@ -49,6 +49,12 @@ def tensor_methods(guard: Guard) -> Methods:
     async def get(ticket: Ticket, request: pb.GetTensorRequest) -> pb.GetTensorResponse:
         return pb.GetTensorResponse(tensor=messages.describe_stored(await store.describe(request.ref)))
 
+    async def read(
+        ticket: Ticket, request: pb.ReadTensorRequest
+    ) -> AsyncGenerator[pb.ReadTensorResponse, None]:
+        for piece in (await store.read(request.ref))[1]:
+            yield pb.ReadTensorResponse(data=bytes(piece))
+
     async def delete(ticket: Ticket, request: pb.DeleteTensorRequest) -> pb.DeleteTensorResponse:
         await store.delete(request.ref)
         return pb.DeleteTensorResponse()
@@ -57,6 +63,7 @@ def tensor_methods(guard: Guard) -> Methods:
         "PutTensor": guard.raw_unary(put, "put"),
         "ListTensors": guard.unary(list_all, pb.ListTensorsRequest, "tensors"),
         "GetTensor": guard.unary(get, pb.GetTensorRequest, "tensors"),
+        "ReadTensor": guard.streaming(read, pb.ReadTensorRequest, "tensors"),
         "DeleteTensor": guard.unary(delete, pb.DeleteTensorRequest, "tensors"),
     }
 

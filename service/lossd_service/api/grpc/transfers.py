@@ -6,29 +6,32 @@ no ticket explains, so while any is arriving the heap is watched, and the newest
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import grpc
 
-from lossd.errors import LossdError
+from lossd.errors import LossdError, ResourceExhausted
 from lossd_service.api.codecs.protobuf import MESSAGE_COST
 from lossd_service.api.gateway import Gateway
+from lossd_service.api.limits import MAX_HEADERS_SIZE, in_units
 
 _WATCH_EVERY = 0.05
 _WATCH_CLOSELY = 0.008  # while a message of unknown size is due: a fast link brings megabytes a millisecond
+_WATCH_PROBE_EVERY, _PROBE_ALLOWANCE = 0.001, 4 << 20
 _OVERLOAD_SECONDS = 1
 _SIZE_PER_IDLE_TIMEOUT = 8 << 20  # a large message gets one more --idle-timeout for each of these
 
 
 @dataclass(slots=True, eq=False)
 class _Transfer:
-    task: asyncio.Task[Any]
     size: int
     due: bool
-    is_new_work: bool
+    is_new_work: bool = False
+    task: Any = field(default_factory=asyncio.current_task)
     first_seen: float | None = None
     error: LossdError | None = None
 
@@ -50,24 +53,30 @@ class Transfers:
         self, context: grpc.aio.ServicerContext, size: int = 0, due: bool = True, is_new_work: bool = False
     ) -> Any:
         """The next message, of the declared `size`, or None. One that is not `due` may take forever."""
-        message = await self._watched(context.read(), size, due, is_new_work)
+        message = await self._watched(context.read(), _Transfer(size, due, is_new_work))
+        return None if message is grpc.aio.EOF else message
+
+    async def read_probe(self, context: grpc.aio.ServicerContext) -> Any:
+        """A probe needs no key, so its message is cut off as soon as it proves to be large."""
+        transfer = _Transfer(MAX_HEADERS_SIZE, due=True)
+        self._gateway.loop.call_later(_WATCH_PROBE_EVERY, self._watch_probe, transfer, math.inf, 0)
+        message = await self._watched(context.read(), transfer)
+        if message is not grpc.aio.EOF and len(message) > MAX_HEADERS_SIZE:
+            raise _probe_too_large()
         return None if message is grpc.aio.EOF else message
 
     async def write(self, context: grpc.aio.ServicerContext, message: bytes) -> None:
         """Gives a caller that does not read as long as one that does not write."""
-        await self._watched(context.write(message), len(message) or 1, due=True, is_new_work=False)
+        await self._watched(context.write(message), _Transfer(len(message) or 1, due=True))
 
-    async def _watched(self, operation: Awaitable[Any], size: int, due: bool, is_new_work: bool) -> Any:
-        task = asyncio.current_task()
-        assert task is not None
-        transfer = _Transfer(task, size, due, is_new_work)
+    async def _watched(self, operation: Awaitable[Any], transfer: _Transfer) -> Any:
         self._transfers[transfer] = None
         if not self._watching:
             self._watch_later()
         try:
             return await operation
         except asyncio.CancelledError:
-            if transfer.error is None or task.uncancel():
+            if transfer.error is None or transfer.task.uncancel():
                 raise
             raise transfer.error from None
         finally:
@@ -96,6 +105,18 @@ class Transfers:
         if not lingering:
             self._floor = self._heap_in_use() if self._transfers else None
 
+    def _watch_probe(self, probe: _Transfer, least_heap: float, times_over: int) -> None:
+        if probe not in self._transfers:
+            return
+        heap = self._heap_in_use()
+        others_may_explain = any(transfer.due and not transfer.size for transfer in self._transfers)
+        if others_may_explain or heap - least_heap < _PROBE_ALLOWANCE + self._gateway.budget.held:
+            times_over = 0
+        elif (times_over := times_over + 1) > 2:  # a small one would have come by now
+            probe.refuse(_probe_too_large())
+        every = _WATCH_PROBE_EVERY * (1 + len(self._transfers) // 8)  # lest many idle ones keep the loop busy
+        self._gateway.loop.call_later(every, self._watch_probe, probe, min(heap, least_heap), times_over)
+
     def _to_refuse(self, unsized: list[_Transfer], unexplained: int, now: float) -> list[_Transfer]:
         if unexplained > self._allowance():
             return unsized[len(unsized) // 2 :]
@@ -115,3 +136,7 @@ class Transfers:
         budget = self._gateway.budget
         largest = self._gateway.limits.max_request_size * 3 // 2
         return max(budget.room // (MESSAGE_COST * len(budget.shares)), min(largest, budget.room // 2))
+
+
+def _probe_too_large() -> LossdError:
+    return ResourceExhausted(f"a probe's message is over the fixed limit of {in_units(MAX_HEADERS_SIZE)}")

@@ -1,16 +1,20 @@
 """The routes of stored tensors."""
 
+import json
 from dataclasses import asdict
 from functools import partial
 from typing import Annotated
 
 import numpy as np
-from fastapi import APIRouter, Path, Query
+from fastapi import APIRouter, Path, Query, Response
+from fastapi.responses import StreamingResponse
 
 from lossd.errors import InvalidArgument
+from lossd.safetensors import CONTENT_TYPE
 from lossd.tensors import Buffer, StoredTensor
 from lossd_service.api.body import is_compressed
 from lossd_service.api.codecs import json_requests
+from lossd_service.api.codecs.json_tensors import read_tensor
 from lossd_service.api.gateway import UPLOAD_MEMORY, Gateway
 from lossd_service.api.http.asgi import CurrentChannel
 from lossd_service.api.openapi import schemas
@@ -48,6 +52,12 @@ def tensor_routes(gateway: Gateway) -> APIRouter:
         """Describes one stored tensor."""
         return _described(await store.describe(ref))
 
+    @router.get("/{ref}/data", response_class=Response, responses={200: {"content": {CONTENT_TYPE: {}}}})
+    async def download_tensor(ref: _Ref) -> Response:
+        """One stored tensor as a safetensors file, under the name `tensor`."""
+        size, pieces = await store.read(ref)
+        return StreamingResponse(map(bytes, pieces), 200, {"content-length": str(size)}, CONTENT_TYPE)
+
     @router.delete("/{ref}")
     async def delete_tensor(ref: _Ref) -> dict[str, str]:
         """Deletes a stored tensor. Calls that are using it finish."""
@@ -66,7 +76,7 @@ def _decode_tensors(body: Buffer) -> dict[str, np.ndarray]:
     for name, value in others.items():
         if not isinstance(value, int | float):
             raise InvalidArgument(f"{name[:80]} must be a number or nested lists of numbers", name[:80])
-        tensors[name] = json_requests.array_of([value], name[:80]).reshape(())
+        tensors[name] = read_tensor(memoryview(json.dumps([value]).encode()), name[:80]).reshape(())
     for name, tensor in tensors.items():
         if isinstance(tensor, str):
             raise InvalidArgument(f"{name[:80]} is a ref, so it is stored already", name[:80])

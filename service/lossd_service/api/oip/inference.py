@@ -9,14 +9,18 @@ import numpy as np
 
 from lossd.errors import InvalidArgument
 from lossd.messages import WireCall
-from lossd.result import Result
+from lossd.result import ARRAYS, KEPT, Result
 from lossd.tensors import checked_shape
+from lossd_service.api.calls import LIST_OPTIONS
+from lossd_service.api.gateway import field_names
 from lossd_service.api.oip.models import DATATYPES, TOTALS, find_model
 
 MAX_TENSORS = 64  # inputs, or outputs
 MAX_NAME_LENGTH = 256
 
-_NOT_OPTIONS = {"binary_data_output", "headers", "priority", "sequence_id", "sequence_start", "sequence_end"}
+# What other servers' clients send by themselves.
+_NOT_OPTIONS = {"binary_data_output", "content_type", "headers", "priority"}
+_NOT_OPTIONS |= {"sequence_id", "sequence_start", "sequence_end"}
 
 
 class Inference(NamedTuple):
@@ -31,20 +35,21 @@ class Inference(NamedTuple):
     def call(self, tensors: dict[str, Any]) -> WireCall:
         return WireCall(self.loss, self.gradient, tensors, self.options, False)
 
-    def arrays(self, result: Result) -> list[np.ndarray]:
-        """One for each output."""
+    def outputs_of(self, result: Result) -> dict[str, np.ndarray]:
+        """Those that are named, or else all that the result has."""
         arrays = result.outputs
-        return [
-            arrays[name] if name in arrays else np.array([getattr(result, name) or 0.0])
-            for name in self.outputs
-        ]
+        names = self.outputs or (*TOTALS, *(() if result.penalty is None else ("penalty",)), *arrays)
+        return {
+            name: arrays[name] if name in arrays else np.array([getattr(result, name) or 0.0])
+            for name in names
+        }
 
 
 def plan_inference(
     loss: str, version: str, parameters: Mapping[str, Any], outputs: Iterable[str]
 ) -> Inference:
-    """The outputs that are named decide what is computed."""
-    outputs = tuple(outputs) or TOTALS
+    """The outputs that are named add to what the parameters ask for."""
+    outputs = tuple(outputs)
     wrt, hessian = _derivatives(loss, version, outputs)
     options = {
         name: value
@@ -52,7 +57,9 @@ def plan_inference(
         if name not in _NOT_OPTIONS and value is not None and not name.startswith("triton_")
     }
     for name, value in options.items():
-        if not isinstance(value, str | int | float):
+        if name in LIST_OPTIONS:
+            options[name] = ",".join(map(str, value)) if type(value) is list else str(value)
+        elif not isinstance(value, str | int | float):
             raise InvalidArgument(f"the parameter {name} must be a string, a number or a boolean", name)
     timeout = _seconds(options.pop("timeout", 0))
     if wrt:
@@ -65,7 +72,10 @@ def plan_inference(
             message = f"reduction is {reduction!r}, but the output `terms` means the reduction 'none'"
             raise InvalidArgument(message, "reduction")
         options["reduction"] = "none"
-    return Inference(loss, "wrt" in options, options, outputs, timeout)
+    if "keep_axes" not in options and (kept := [name for name in outputs if name in KEPT]):
+        raise InvalidArgument(f"the output `{kept[0]}` needs the parameter keep_axes", "keep_axes")
+    gradient = "wrt" in options or str(options.get("hessian")).lower() in ("true", "1")
+    return Inference(loss, gradient, options, outputs, timeout)
 
 
 def check_input(name: str, earlier: Collection[str], parameters: Iterable[str]) -> None:
@@ -90,13 +100,15 @@ def refuse_other_extensions(name: str, parameters: Iterable[str]) -> None:
         if parameter == "classification" or parameter.startswith("shared_memory_"):
             message = f"{name[:80]} has the parameter {parameter[:40]}, of an extension that lossd lacks"
             raise InvalidArgument(message, name[:80])
+        if parameter in field_names():
+            raise InvalidArgument(f"{parameter} belongs in the request's own parameters", parameter)
 
 
-def shaped(values: np.ndarray, shape: tuple[int, ...], name: str) -> np.ndarray:
-    if values.size != math.prod(shape):
-        message = f"{name} has {values.size} values, but the shape {shape} takes {math.prod(shape)}"
-        raise InvalidArgument(message, name)
-    return values.reshape(shape)
+def check_count(count: int, shape: tuple[int, ...], name: str) -> None:
+    if count != math.prod(shape):
+        raise InvalidArgument(
+            f"{name} has {count} values, but the shape {shape} takes {math.prod(shape)}", name
+        )
 
 
 @lru_cache(maxsize=1024)
@@ -105,7 +117,7 @@ def _derivatives(loss: str, version: str, outputs: tuple[str, ...]) -> tuple[str
     model = find_model(loss, version)
     inputs = [entry["name"] for entry in model["inputs"] if entry["differentiable"]]
     kinds = ("gradients", "hessians") if model["hessian"] else ("gradients",)
-    offered = [*TOTALS, "terms", "penalty", *(f"{kind}.{name}" for kind in kinds for name in inputs)]
+    offered = [*TOTALS, "penalty", *ARRAYS, *(f"{kind}.{name}" for kind in kinds for name in inputs)]
     for index, name in enumerate(outputs):
         if name not in offered:
             message = f"{loss} has no output {name[:80]!r}; it has {', '.join(offered)}"
