@@ -37,7 +37,7 @@ class Case(NamedTuple):
         return "-".join([self.name, *kinds, *self.extras, *(f"{k}={v}" for k, v in self.options.items())])
 
 
-def _other_values(option):
+def other_values(option):
     if typing.get_origin(option.type) is typing.Literal:
         values = typing.get_args(option.type)
     elif option.type is float:
@@ -53,12 +53,19 @@ def _inside(option, value):
     return -value if low < value < high else value if above < value < below else None
 
 
+def _takes_alike(form, other):
+    """Whether `other` would read the same fields with no class axis, so that a call must name one."""
+    return other.required == form.required and "axis" not in other.options
+
+
 def _cases(loss, index):
     """The plain call, each option and optional input by itself, and all of them at once."""
     form = loss.forms[index]
-    plain = {name: loss.traits.example[name] for name in loss.options if name in loss.traits.example}
+    plain = {name: loss.traits.example[name] for name in sorted(form.options) if name in loss.traits.example}
+    if "axis" in form.options and not form.labels and any(_takes_alike(form, it) for it in loss.forms):
+        plain["axis"] = -1
     values = {
-        name: _other_values(option)
+        name: other_values(option)
         for name, option in loss.options.items()
         if name in (*form.parameters, "normalization") and option.needs in (None, *form.inputs)
     }

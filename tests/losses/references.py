@@ -69,7 +69,10 @@ def binary_cross_entropy(target, logits=None, probabilities=None, pos_weight=Non
     return -(k * target * q.clamp(min=epsilon).log() + (1 - target) * (1 - q).clamp(min=epsilon).log())
 
 
-def zero_one(target, prediction=None, logits=None, probabilities=None):
+def zero_one(target, prediction=None, logits=None, probabilities=None, predicted_class=None):
+    if predicted_class is not None:
+        return (predicted_class != target).double()
+    target = target.argmax(-1) if target.dim() == 2 else target
     scores = (
         probabilities - 0.5 if probabilities is not None else logits if prediction is None else prediction
     )
@@ -178,18 +181,21 @@ def multiclass_focal(logits, target, class_weight=None, gamma=2.0):
     )
 
 
+def _as_rows(target, q):
+    return target if target.is_floating_point() else F.one_hot(target, q.shape[-1]).to(q.dtype)
+
+
 def brier(probabilities, target):
-    if target.is_floating_point():
-        return mse(probabilities, target)
-    return mse(probabilities, F.one_hot(target, probabilities.shape[-1]).double()).sum(-1)
+    terms = mse(probabilities, _as_rows(target, probabilities))
+    return terms if terms.dim() == 1 else terms.sum(-1)
 
 
 def dice(target, logits=None, probabilities=None, smooth=1.0):
-    if target.is_floating_point():
+    if (probabilities if logits is None else logits).dim() == 2:
         q, t = (probabilities if logits is None else logits.sigmoid())[..., None], target[..., None]
     else:
         q = probabilities if logits is None else logits.softmax(-1)
-        t = F.one_hot(target, q.shape[-1])
+        t = _as_rows(target, q)
     return (1 - (2 * (q * t).sum(1) + smooth) / (q.sum(1) + t.sum(1) + smooth)).mean(-1)
 
 

@@ -12,7 +12,7 @@ def by_autograd(case, fields):
     """What a reply to `fields` must hold, with a mean as its reduction."""
     tensors = {name: torch.tensor(fields[name]) for name in case.inputs}
     leaves = [tensors[name].requires_grad_() for name in case.form.outputs]
-    options = {name: value for name, value in case.options.items() if name != "normalization"}
+    options = {name: value for name, value in case.options.items() if name not in ("normalization", "axis")}
     terms, weight = (
         getattr(references, case.name)(**tensors, **options),
         torch.tensor(fields["sample_weight"]),
@@ -46,7 +46,7 @@ def _diagonal(gradient, leaf, coupled):
 
 
 @pytest.mark.parametrize("size", [SMALL, LARGE])
-@pytest.mark.parametrize("case", [case for case in CASES if hasattr(references, case.name)], ids=str)
+@pytest.mark.parametrize("case", CASES, ids=str)
 def test_a_weighted_mean_agrees_with_autograd(engine, case, size):
     rows = 40 if case.name == "rmse" and size == LARGE else rows_for(case, size)
     weight = weights(rows) + 0.1 * case.loss.traits.coupled

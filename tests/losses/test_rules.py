@@ -11,7 +11,8 @@ from losses import references
 from losses.driver import close, same
 from pytest import approx
 
-from lossd import InvalidArgument
+from lossd import DeadlineExceeded, InvalidArgument
+from lossd_service.losses import LOSSES, lattice, pairs
 
 INF, NAN = math.inf, math.nan
 Z = [[0.68, -0.8, 0.75]]
@@ -131,6 +132,28 @@ def test_dice_leaves_out_ignored_pixels_whatever_they_hold(engine, rows):
         engine.loss("dice", logits=logits, target=target, axis=1, ignore_index=255)
 
 
+@pytest.mark.parametrize("rows", [2, 9000])
+@pytest.mark.parametrize("first", ["logits", "probabilities"])
+def test_dice_leaves_out_a_mask_s_ignored_pixels(engine, first, rows):
+    output, target = np.random.default_rng(0).random((2, rows, 5))
+    expected = engine.gradient("dice", **{first: output[:, :3].copy()}, target=target[:, :3].copy())
+    output[:, 3], target[:, 3:] = NAN, 255
+    result = engine.gradient("dice", **{first: output}, target=target, ignore_index=255)
+    assert result.value == approx(expected.value, rel=1e-12)
+    close(result.gradients[first], np.pad(expected.gradients[first], [(0, 0), (0, 2)]))
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 4, 5), (70, 3, 20, 10)])
+@pytest.mark.parametrize("axis", [1, -1])
+@pytest.mark.parametrize("loss", ["dice", "brier", "zero_one"])
+def test_one_hot_rows_along_an_axis_are_their_labels(engine, loss, axis, shape):
+    scores, truth = np.random.default_rng(0).random((2, *shape))
+    fields = {"probabilities": scores / scores.sum(axis, keepdims=True), "axis": axis, "reduction": "none"}
+    call = engine.loss if loss == "zero_one" else engine.gradient
+    hot = truth == truth.max(axis, keepdims=True)
+    same(call(loss, **fields, target=hot), call(loss, **fields, target=truth.argmax(axis)))
+
+
 def test_ctc_sums_every_alignment(engine):
     logits = np.random.default_rng(0).normal(size=(4, 3))
     logits[2, 2] = -INF
@@ -149,7 +172,10 @@ def test_ctc_sums_every_alignment(engine):
         close(result.gradients["logits"], q - np.tensordot(chances, np.eye(3)[paths], 1) / chances.sum())
 
 
-def test_long_ctc_sequences_keep_their_digits_in_float32(engine):
+@pytest.mark.parametrize("stepwise", [False, True])
+def test_long_ctc_sequences_keep_their_digits_in_float32(engine, monkeypatch, stepwise):
+    monkeypatch.setattr(lattice, "_LONG", 0 if stepwise else 1 << 30)
+    monkeypatch.setattr(lattice, "_WIDE", 0)
     random = np.random.default_rng(0)
     fields = {
         "logits": 3 * random.standard_normal((5, 600, 30), np.float32),
@@ -161,8 +187,62 @@ def test_long_ctc_sequences_keep_their_digits_in_float32(engine):
     tensors = {name: torch.from_numpy(it) for name, it in fields.items()}
     tensors["logits"] = tensors["logits"].double().requires_grad_()
     terms = references.ctc(**tensors)
-    close(result.terms, terms.detach(), 1e-5)
-    close(result.gradients["logits"], torch.autograd.grad(terms.sum(), tensors["logits"])[0], 2e-3)
+    close(result.terms, terms.detach(), 2e-7)
+    close(result.gradients["logits"], torch.autograd.grad(terms.sum(), tensors["logits"])[0], 1e-6)
+
+
+def test_ctc_on_20000_even_steps_counts_its_alignments(engine):
+    fields = {"target": [1, 2, 3, 4, 1], "input_lengths": 20_000, "target_lengths": 5}
+    result = engine.gradient("ctc", logits=np.zeros((20_000, 5), np.float32), **fields)
+    assert result.value == approx(20_000 * math.log(5) - math.log(math.comb(20_005, 10)), rel=1e-10)
+    # Of the alignments, those that start with a blank are the alignments of one step less.
+    blank = math.comb(20_004, 10) / math.comb(20_005, 10)
+    close(result.gradients["logits"][0], 0.2 - np.array([blank, 1 - blank, 0, 0, 0]), 1e-6)
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_info_nce_is_the_same_in_strips_kept_or_not(engine, monkeypatch, symmetric):
+    left, right = np.random.default_rng(0).normal(size=(2, 200, 8))
+    fields = {"left": left, "right": right, "symmetric": symmetric, "sample_weight": np.arange(200) % 7}
+    whole = engine.gradient("info_nce", **fields, reduction="none")
+    monkeypatch.setattr(pairs, "_STRIP", 1)
+    monkeypatch.setattr(pairs, "_KEPT", 200 * 100)
+    same(engine.gradient("info_nce", **fields, reduction="none"), whole)
+
+
+@pytest.mark.parametrize(
+    ("loss", "module", "fields"),
+    [
+        ("info_nce", pairs, {"left": np.ones((6000, 2)), "right": np.ones((6000, 2))}),
+        (
+            "ctc",
+            lattice,
+            {
+                "logits": np.zeros((2000, 3)),
+                "target": np.resize([1, 2], 500),
+                "input_lengths": 2000,
+                "target_lengths": 500,
+            },
+        ),
+    ],
+    ids=["info_nce", "ctc"],
+)
+def test_a_long_single_block_can_be_stopped_midway(engine, monkeypatch, loss, module, fields):
+    passed = []
+
+    def checkpoint():
+        passed.append(None)
+        if len(passed) == 4:
+            raise DeadlineExceeded("too late")
+
+    monkeypatch.setattr(module, "checkpoint", checkpoint)
+    with pytest.raises(DeadlineExceeded):
+        engine.loss(loss, **fields)
+
+
+def test_info_nce_s_memory_does_not_grow_with_the_square():
+    held = [LOSSES["info_nce"].traits.scratch({"left": (rows, 8)}) for rows in (100_000, 1_000_000)]
+    assert held[0] < 50e6 and held[1] < 10 * held[0]
 
 
 def test_ctc_s_padding_may_hold_any_number(engine):
@@ -228,7 +308,6 @@ def test_ctc_s_padding_may_hold_any_number(engine):
             {"probabilities": [[1, 0], [0, 0]], "target": [[1, 0], [0, 0]], "smooth": 0},
             "target[1] has no Dice",
         ),
-        ("mape", {"prediction": np.float32([1]), "target": [1e-60]}, "once it is rounded to float32"),
         ("tweedie", PAIR | {"power": 0.5}, "must not lie between 0 and 1"),
         ("tweedie", PAIR | {"target": [1, -1]}, "target[1] is -1, but must be at least 0"),
         ("tweedie", PAIR | {"target": [0, 1], "power": 2}, "target[0] is 0, but must be above 0"),

@@ -8,7 +8,7 @@ from torch import Tensor
 from .binary import sigmoid_log_loss
 from .categorical import label_log_loss, weighted_log_loss
 from .extremes import Direction
-from .inputs import Axes, Binary, Distribution, Finite, Fraction, Labels, Logits, Real, Scores, Vector
+from .inputs import Axes, Binary, Finite, Fraction, Labels, Logits, Real, Scores, TargetDistribution, Vector
 from .margin import SQUARED, shortfall
 from .numerics import Given, Sigmoid, Softmax, first_largest, long_sum, one_hot, or_zero, pick, step
 from .options import EPSILON, IGNORE_INDEX, MARGIN, REQUIRED, axis, choice, flag, normalization, number
@@ -113,7 +113,7 @@ def infogain(logits: Tensor, target: Tensor, matrix: Tensor) -> Terms:
 
 @loss(
     Traits(hints={"logits": "`softmax_loss` takes logits"}),
-    probabilities=Distribution,
+    probabilities=TargetDistribution.advising("`softmax_loss` takes raw scores"),
     target=Labels,
     epsilon=number(1e-20, EPSILON.description, ge=0, lt=1),
     axis=axis(1),
@@ -126,7 +126,12 @@ def multinomial_logistic(probabilities: Tensor, target: Tensor, epsilon: Tensor)
     return label_log_loss(Given(probabilities), target, epsilon)
 
 
-@loss(logits=Real, target=Fraction, normalization=normalization("batch_size"), ignore_index=IGNORE_INDEX)
+@loss(
+    logits=Real,
+    target=Fraction.ignorable(),
+    normalization=normalization("batch_size"),
+    ignore_index=IGNORE_INDEX,
+)
 def sigmoid_cross_entropy(logits: Tensor, target: Tensor) -> Terms:
     """Caffe's SigmoidCrossEntropyLoss.
 

@@ -1,7 +1,6 @@
 """Losses of the distances and angles between vectors."""
 
 import math
-from collections.abc import Mapping
 
 import torch
 from torch import Tensor
@@ -11,7 +10,7 @@ from .inputs import Axes, Finite, Vector
 from .numerics import indicator, or_zero, step
 from .options import MARGIN, flag, temperature
 from .pairs import Choice, Scores
-from .registry import Terms, Traits, loss
+from .registry import Shapes, Terms, Traits, loss
 
 Embedding = Finite.over(Axes.VECTOR)
 
@@ -59,12 +58,16 @@ def triplet(anchor: Tensor, positive: Tensor, negative: Tensor, margin: Tensor) 
     return Terms(gap.relu()[..., 0], gradient)
 
 
-def _scores_held(shapes: Mapping[str, tuple[int, ...]]) -> int:
+def _scores_made(shapes: Shapes) -> int:
+    return 2 * math.prod(shapes["left"][:-1]) ** 2
+
+
+def _scores_held(shapes: Shapes) -> int:
     return Scores.most_held(math.prod(shapes["left"][:-1]))
 
 
 @loss(
-    Traits(outputs=("left", "right"), coupled=True, compiled=False, scratch=_scores_held),
+    Traits(outputs=("left", "right"), coupled=True, compiled=False, scratch=_scores_held, work=_scores_made),
     left=Embedding,
     right=Embedding,
     temperature=temperature(0.07, "Divides the cosines."),
@@ -83,7 +86,7 @@ def info_nce(
     absent = (~usable).nonzero()[:, 0]
     sides = [Direction(rows.index_fill(0, absent, 0.0)) for rows in (left, right)]
     one, other = (side.unit() for side in sides)
-    scores = Scores(one / temperature, other, absent, lambda: None)
+    scores = Scores(one / temperature, other, absent)
     by_row, by_column = Choice(scores.own), Choice(scores.own)
     for rows, strip in scores:
         by_row.add(rows, strip)

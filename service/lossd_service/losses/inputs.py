@@ -68,6 +68,13 @@ class Input:
     def counting(self, count: Count) -> "Input":
         return replace(self, count=count)
 
+    def advising(self, advice: str) -> "Input":
+        """Errors give the advice, and the catalogue leaves it out."""
+        return replace(self, domain=f"{self.domain} ({advice})")
+
+    def ignorable(self) -> "Input":
+        return self.advising("name a value that marks what to leave out in `ignore_index`")
+
     def optional(self) -> "Input":
         return replace(self, required=False)
 
@@ -81,7 +88,7 @@ Finite = Input("finite", lambda x: x, lambda x: x > -math.inf, _finite)
 NonNegative = Input("finite and at least 0", torch.exp, lambda x: x >= 0, _finite)
 Positive = Input("finite and above 0", torch.exp, lambda x: x > 0, _finite)
 Fraction = Input("between 0 and 1", torch.sigmoid, lambda x: x >= 0, lambda x: x <= 1)
-Probability = replace(Fraction, domain="between 0 and 1 (send raw scores as `logits`)")
+Probability = Fraction.advising("send raw scores as `logits`")
 Binary = Input("0 or 1", lambda x: (x > 0).to(x.dtype), lambda x: (x == 0) | (x == 1))
 Sign = Input(
     "1 for the positive class, and 0 or -1 for the negative one",

@@ -1,11 +1,13 @@
 """The alignments of CTC, in float64: in float32 a long sequence's logs leave its gradient no digits."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
+
+from .checkpoints import checkpoint
 
 _CELLS = 1 << 18  # worked on between two checkpoints
 _LONG = 1 << 20  # cells of a sequence that torch's kernel, which cannot be stopped, takes too long for,
@@ -21,10 +23,8 @@ class Lattice:
     quicker than torch's own backward pass, and gives a masked class no NaN.
     """
 
-    def __init__(
-        self, log: Tensor, labels: Tensor, steps: Tensor, lengths: Tensor, checkpoint: Callable[[], None]
-    ) -> None:
-        self._log, self._steps, self._lengths, self._checkpoint = log, steps, lengths, checkpoint
+    def __init__(self, log: Tensor, labels: Tensor, steps: Tensor, lengths: Tensor) -> None:
+        self._log, self._steps, self._lengths = log, steps, lengths
         self._labels = labels[:, : int(lengths.max()) + 1]
         self._states = _states(self._labels)
         self._start = pad(log.new_zeros(len(log), 1), (0, self._states.shape[1] - 1), value=-math.inf)
@@ -80,7 +80,7 @@ class Lattice:
 
     def _paths(self, log: Tensor, labels: Tensor) -> Tensor:
         """For each cell, the log of the chance of the paths up to it. Past the lengths, anything."""
-        self._checkpoint()
+        checkpoint()
         steps, width = log.shape[1], self._states.shape[1]
         if steps * width < _LONG or width < _WIDE:
             sizes = self._steps.tolist(), self._lengths.tolist()
@@ -102,7 +102,7 @@ class Lattice:
     def _spans(self) -> Iterator[slice]:
         steps, length = self._log.shape[1], max(1, _CELLS // self._states.numel())
         for start in range(0, steps, length):
-            self._checkpoint()
+            checkpoint()
             yield slice(start, min(start + length, steps))
 
 

@@ -1,11 +1,13 @@
 """Losses of the margin y·p."""
 
+import math
+
 import torch
 from torch import Tensor
 
-from .inputs import Distribution, Labels, Logits, Probability, Real, Scores, Sign
+from .inputs import Distribution, Input, Labels, Logits, Probability, Real, Scores, Sign, TargetDistribution
 from .numerics import Sigmoid, first_largest, indicator, signs, step
-from .options import MARGIN, flag
+from .options import ELEMENTWISE, IGNORE_INDEX, MARGIN, flag
 from .registry import Terms, Traits, loss
 
 SQUARED = flag("Squares each max(0, ·).")
@@ -17,17 +19,27 @@ def shortfall(gap: Tensor, squared: bool) -> tuple[Tensor, Tensor]:
     return (short * short, 2 * short) if squared else (short, step(gap))
 
 
+_Side = Sign.advising("send the classes that a model chose as `predicted_class`")
+_Class = Input(
+    "a class: a whole number from -1",
+    lambda x: (2 * x.abs()).floor().clamp(max=9),
+    lambda x: (x == x.floor()) & (x >= -1),
+    lambda x: x < math.inf,
+)
+
+
 @loss(
     Traits(no_gradient="it is flat wherever it is continuous; train with `hinge` or `logistic`"),
     prediction=Real,
     logits=Real,
     probabilities=Probability,
-    target=Sign,
+    target=_Side,
+    elementwise=ELEMENTWISE,
 )
 def zero_one(
     prediction: Tensor | None, logits: Tensor | None, probabilities: Tensor, target: Tensor
 ) -> Tensor:
-    """The error rate: of signs where the shapes agree, and of the first largest class against labels.
+    """The error rate: of signs, of the first largest class against labels or one-hot rows, or of classes.
 
     1 if wrong, else 0
     """
@@ -35,12 +47,20 @@ def zero_one(
     return (step(probabilities - 0.5 if scores is None else scores) - target.relu()).abs()
 
 
-@zero_one.form(prediction=Scores, logits=Logits, probabilities=Distribution, target=Labels)
-def _wrong_class(
+@zero_one.form(
+    prediction=Scores, logits=Logits, probabilities=Distribution, target=(Labels, TargetDistribution)
+)
+def _wrong_largest(
     prediction: Tensor | None, logits: Tensor | None, probabilities: Tensor, target: Tensor
 ) -> Tensor:
     scores = next(rows for rows in (prediction, logits, probabilities) if rows is not None)
-    return indicator(first_largest(scores) != target, scores)
+    labels = first_largest(target) if target.is_floating_point() else target
+    return indicator(first_largest(scores) != labels, scores)
+
+
+@zero_one.form(predicted_class=_Class, target=_Class.ignorable(), ignore_index=IGNORE_INDEX)
+def _wrong_class(predicted_class: Tensor, target: Tensor) -> Tensor:
+    return indicator(predicted_class != target, target)
 
 
 @loss(prediction=Real, target=Sign, margin=MARGIN, squared=SQUARED)

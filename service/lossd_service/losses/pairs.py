@@ -1,11 +1,12 @@
 """The scores of all pairs of two sets of rows, a strip at a time, so that they never exist at once."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
+from .checkpoints import checkpoint
 from .extremes import finite
 from .numerics import Sigmoid, or_zero
 
@@ -21,8 +22,8 @@ def _height(count: int) -> int:
 class Scores:
     """`left @ right.T`. A pass yields strips of rivals: own and absent pairs are −∞ there."""
 
-    def __init__(self, left: Tensor, right: Tensor, absent: Tensor, checkpoint: Callable[[], None]) -> None:
-        self._left, self._right, self._absent, self._checkpoint = left, right, absent, checkpoint
+    def __init__(self, left: Tensor, right: Tensor, absent: Tensor) -> None:
+        self._left, self._right, self._absent = left, right, absent
         self._kept: dict[int, Tensor] = {}
         self.own = (left * right).sum(-1, keepdim=True)
 
@@ -34,7 +35,7 @@ class Scores:
     def __iter__(self) -> Iterator[tuple[slice, Tensor]]:
         count = len(self._left)
         for start in range(0, count, _height(count)):
-            self._checkpoint()
+            checkpoint()
             rows = slice(start, min(start + _height(count), count))
             strip = self._kept[start] if start in self._kept else self._strip(rows)
             if rows.stop * count <= _KEPT:

@@ -10,7 +10,7 @@ from .extremes import log_ratio
 from .inputs import Input, Positive, Real
 from .numerics import or_zero, step
 from .options import number, reduction
-from .registry import Terms, Traits, loss
+from .registry import Terms, Traits, loss, sqrt
 
 
 def squared_error(prediction: Tensor, target: Tensor) -> Terms:
@@ -27,21 +27,17 @@ def mse(prediction: Tensor, target: Tensor) -> Terms:
     return squared_error(prediction, target)
 
 
-def _root(mean: float) -> tuple[float, float, float]:
-    root = math.sqrt(mean)
-    if root == 0:
-        return 0.0, 0.0, 0.0
-    slope = 0.5 / root if root < math.inf else math.nan
-    return root, slope, -0.5 * slope / mean
-
-
-@loss(Traits(finish=_root), prediction=Real, target=Real, reduction=reduction("mean", "mean"))
-def rmse(prediction: Tensor, target: Tensor) -> Terms:
+@loss(Traits(finish=sqrt), prediction=Real, target=Real, reduction=reduction("mean", "mean"))
+def rmse(prediction: Tensor, target: Tensor, zoom: Tensor | None) -> Terms:
     """Root mean squared error.
 
     √(sum / count) of (p − t)² per element
     """
-    return squared_error(prediction.double(), target.double())  # float32 holds the root, but not the square
+    prediction, target = prediction.double(), target.double()  # float32 may hold the root but not the square
+    if zoom is None:
+        return squared_error(prediction, target)
+    zoomed = (prediction - target) * zoom
+    return Terms(zoomed * zoomed, lambda: 2 * zoomed * zoom)
 
 
 @loss(prediction=Real, target=Real)

@@ -1,7 +1,6 @@
 """Losses of whole sequences."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 
 import torch
@@ -12,7 +11,7 @@ from .inputs import Axes, Input, Real
 from .lattice import Lattice
 from .numerics import sum_less_one
 from .options import class_index
-from .registry import Rule, Terms, Traits, loss
+from .registry import Rule, Shapes, Terms, Traits, loss
 
 Length = Input("a whole number from 0", torch.ones_like, lambda x: (x >= 0) & (x == x.floor()))
 # Padding may hold any number, so the loss's own rules test the labels.
@@ -54,7 +53,7 @@ class _Steps:
         return gradient.scatter_add_(2, self._own, (slopes * factor).to(dtype))
 
 
-def _lattices(shapes: Mapping[str, tuple[int, ...]]) -> int:
+def _lattices(shapes: Shapes) -> int:
     """Two in float64, and the few arrays of each step's columns."""
     steps, labels = math.prod(shapes["logits"][:-1]), math.prod(shapes["target"][-1:])
     return steps * (6 * (2 * labels + 1) + 12 * min(labels + 2, shapes["logits"][-1]))
@@ -92,7 +91,7 @@ def ctc(logits: Tensor, target: Tensor, input_lengths: Tensor, target_lengths: T
     # Bad and ignored rows get here too, and torch's kernel trusts every index.
     labels = pad(torch.where(is_class & ~padding, target, blank).long(), (0, 1), value=blank)
     model = _Steps(logits, labels, blank)
-    lattice = Lattice(model.log, model.columns, in_use.sum(-1), (~padding).sum(-1), lambda: None)
+    lattice = Lattice(model.log, model.columns, in_use.sum(-1), (~padding).sum(-1))
     value, top = lattice.value(model.others), model.top[..., 0]
 
     def backward(factor: Tensor) -> Tensor:
