@@ -1,10 +1,11 @@
 """What the catalogue and the manual say of the losses is true."""
 
-import re
 import runpy
 from pathlib import Path
 
+import known_answers
 import pytest
+from losses import manual
 
 from lossd import NotFound
 from lossd_service.engine import catalogue
@@ -28,17 +29,18 @@ def test_the_manual_s_catalogue_is_current():
     assert generator["PAGE"].read_text("utf-8") == generator["render"](), "run python docs/generate_losses.py"
 
 
-def foreign_names():
-    for theirs, ours in re.findall(
-        r"^\| (`.*?) \| `(\w+)`", (DOCS / "coming-from.md").read_text("utf-8"), re.M
-    ):
-        yield from ((name, ours) for name in re.findall(r"`(\w+)`", theirs))
+def test_each_of_caffe_s_rows_has_answers_from_caffe():
+    assert set(manual.rows("Caffe").values()) == {vector["loss"] for vector in known_answers.load("caffe")}
 
 
 @pytest.mark.parametrize(
     ("theirs", "ours"),
     [
-        *foreign_names(),
+        *[
+            row
+            for library in ("torch", "Keras", "scikit-learn", "Caffe")
+            for row in manual.rows(library).items()
+        ],
         ("torch.nn.functional.mse_loss", "mse"),
         ("neg_mean_absolute_error", "mae"),
         ("softmax_cross_entropy_with_integer_labels", "cross_entropy"),
