@@ -58,18 +58,22 @@ def test_a_ref_is_the_hash_of_type_shape_and_bytes(small, dtype):
     assert ref == "sha256:" + hashlib.sha256(f"{dtype}:2,3\n".encode() + array.tobytes()).hexdigest()
     assert small.tensors() == [lossd.StoredTensor(ref, dtype, (2, 3), False)]
     assert read(small, ref).tolist() == array.astype(float).tolist()
+    np.testing.assert_array_equal(small.get(ref), array, strict=True)
 
 
 @pytest.mark.parametrize("array", [np.array(2.5), np.zeros((0, 3)), np.arange(300_000.0).reshape(2, -1).T])
 def test_odd_shapes_come_back_as_they_went(small, array):
     np.testing.assert_array_equal(read(small, small.put(array)), array, strict=True)
+    downloaded = small.get(small.put(array))
+    np.testing.assert_array_equal(downloaded, array, strict=True)
+    assert downloaded.flags.writeable
 
 
 def test_a_deleted_tensor_is_gone_and_its_file_is_let_go(small, small_server):
     ref = small.put(block(1))
     read(small, ref)
     small.delete(ref)
-    for attempt in (small.delete, lambda ref: read(small, ref)):
+    for attempt in (small.delete, small.get, lambda ref: read(small, ref)):
         with pytest.raises(lossd.NotFound, match=ref):
             attempt(ref)
     deadline = time.monotonic() + 30
@@ -80,7 +84,7 @@ def test_a_deleted_tensor_is_gone_and_its_file_is_let_go(small, small_server):
 
 @pytest.mark.parametrize("ref", ["sha256:../../ledger", "sha256:" + "A" * 64, "sha256:" + "0" * 64 + "\n"])
 def test_a_ref_is_checked_before_it_becomes_a_path(small, ref):
-    for attempt in (small.delete, lambda ref: read(small, ref)):
+    for attempt in (small.delete, small.get, lambda ref: read(small, ref)):
         with pytest.raises(lossd.InvalidArgument, match="not a ref"):
             attempt(ref)
 

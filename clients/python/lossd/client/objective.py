@@ -135,9 +135,7 @@ class Objective:
         return classes
 
     def _values(self, tensor: np.ndarray | Ref) -> np.ndarray:
-        if isinstance(tensor, np.ndarray):
-            return tensor
-        return self._client.gradient("l2_penalty", coefficients=tensor).gradients["coefficients"]
+        return self._client.get(tensor) if isinstance(tensor, Ref) else tensor
 
 
 def _number(fields: Mapping[str, Any], name: str, default: float) -> float:
