@@ -27,7 +27,7 @@ def columns(rng):
     return {
         "region": rng.choice(np.array(["north", "south", "east", None]), N),
         "sex": rng.integers(2, size=N),
-        "user": rng.integers(200, size=N),
+        "user": np.concatenate([rng.integers(200, size=N // 2), np.arange(N // 2) // 25]),
     }
 
 
@@ -49,7 +49,7 @@ def fit(values, weights, clusters):
 @pytest.mark.parametrize("weighted", [False, True])
 def test_means_and_differences_equal_statsmodels(work, cluster, weighted):
     rng = np.random.default_rng(0)
-    by, ids = columns(rng), rng.permutation(N)
+    by, ids = columns(rng), np.arange(N)
     weights = rng.random(N) * (rng.random(N) > 0.1) if weighted else np.ones(N)
     old = rng.exponential(size=N)
     new = old + rng.normal(0.01, 0.3, N)

@@ -1,12 +1,7 @@
-"""The exact area under the ROC curve and DeLong's placements, in every slice and in bounded memory.
-
-Each part is sorted by score and cut at shared edges. The pieces between two edges make a band, which fits
-the memory. One sweep over the bands, from the lowest scores up, gives every row its `rank`: the weight of the
-other class below it in its slice, plus that of the class at or below it. Ranks go back in the same pieces.
-"""
+"""The exact area under the ROC curve, with weights and ties, and DeLong's influences."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,9 +10,9 @@ import pyarrow as pa
 from lossd.report import inference
 from lossd.report.columns import SCORES, chained, numbers
 from lossd.report.estimators import Estimator, Influence
-from lossd.report.shelf import Kept
+from lossd.report.ranking import Ranking, Sorted
 from lossd.report.slices import Part
-from lossd.report.sorting import Groups, arranged, changes, narrowed, restored, stable_sort
+from lossd.report.sorting import Groups, narrowed
 from lossd.report.workspace import Workspace
 
 _SAMPLES = 256  # of each part's scores, from which the edges are chosen
@@ -34,8 +29,6 @@ class Auc(Estimator):
         self._kinds: set[str] = set()
         self._weighted = False
         self._lock = threading.Lock()
-        self._orders: dict[int, Kept] = {}
-        self._ranks: dict[int, list[Kept]] = {}
 
     def sample(self, rows: pa.Table, part_rows: int) -> None:
         """Sees each part once, before `settle`."""
@@ -55,70 +48,45 @@ class Auc(Estimator):
 
     def settle(self, totals: np.ndarray) -> None:
         self.count = totals.sum(0)
+        self.value = np.full(len(self.count), np.nan)  # until the sweep
         # A power of two brings each class of each slice to a like total, without rounding.
         self._units = np.ldexp(1.0, -np.frexp(totals)[1]) if self._weighted else np.ones_like(totals)
         self._classes = totals * self._units
-        self._below = np.zeros(totals.shape, np.float64 if self._weighted else np.int64)
-        self._rank_type = np.float64 if self._weighted or self.count[0] >= 2**31 else np.uint32
-        self._area = np.zeros(len(self.count))
         self.noise = np.full(len(self.count), _WEIGHTED_NOISE if self._weighted else inference.ROUNDING)
-        keys = np.sort(self._keys(chained(self._samples))) if self._samples else np.zeros(0, np.int64)
-        marks, times = np.unique(keys[_SAMPLES::_SAMPLES], return_counts=True)
-        self._edges = np.union1d(marks, marks[times > 1] + 1)  # a very common score is a band of its own
 
-    def cut(self, work: Workspace, parts: Sequence[Part], side: int) -> list[list[tuple[int, Kept]]]:
-        """Each band's pieces, with the part that each is from."""
+    def sort(self, work: Workspace, parts: Sequence[Part], side: int) -> list[Sorted]:
+        """The first step of ranking, after `settle`."""
+        sampled = np.sort(self._keys(chained(self._samples)))
+        marks, times = np.unique(sampled[_SAMPLES::_SAMPLES], return_counts=True)
+        edges = np.union1d(marks, marks[times > 1] + 1)  # a very common score is a band of its own
+        units = self._units if self._weighted else None
+        self._ranking = Ranking(work, edges, len(parts[0].slices), self._classes, units)
 
-        def cut_part(part: Part) -> list[tuple[int, Kept]]:
+        def sort_part(part: Part) -> Sorted:
             rows, codes = part.sides[side](), part.codes()
-            order, keys = stable_sort(self._keys(part.scores.pop(side)()))
-            columns = {"key": keys, "positive": arranged(_positive(rows).view(np.uint8), order)}
-            if self._weighted:
-                weights = numbers(rows, "weight", 1.0)
-                columns["weight"] = np.ones(len(keys)) if weights is None else arranged(weights, order)
-            for at, slices in enumerate(part.slices[1:], 1):
-                numbered = narrowed(slices, len(self.count)).take(codes[at].to_numpy())
-                columns[f"slice {at}"] = arranged(numbered, order)
-            if order is not None:
-                self._orders[part.index] = work.shelf.keep(pa.table({"order": order.astype(np.int32)}))
-            cuts = np.concatenate([[0], keys.searchsorted(self._edges), [len(keys)]])
-            filled = np.flatnonzero(np.diff(cuts))
-            pieces = work.shelf.keep_pieces(pa.table(columns), [*cuts[filled].tolist(), len(keys)])
-            return list(zip(filled.tolist(), pieces, strict=True))
+            slices = [
+                narrowed(s, len(self.count)).take(codes[at].to_numpy())
+                for at, s in enumerate(part.slices)
+                if at
+            ]
+            keys = self._keys(part.scores.pop(side)())
+            return self._ranking.sort(keys, _positive(rows), numbers(rows, "weight", 1.0), slices)
 
-        bands: list[list[tuple[int, Kept]]] = [[] for _ in range(len(self._edges) + 1)]
-        for part, pieces in zip(parts, work.map(cut_part, parts), strict=True):
-            self._ranks[part.index] = []
-            for band, piece in pieces:
-                bands[band].append((part.index, piece))
-        return bands
+        return list(work.map(sort_part, parts))
 
-    def sweep(self, work: Workspace, bands: list[list[tuple[int, Kept]]]) -> None:
-        """Ranks every row, and finds the value."""
-        for at, band in enumerate(bands):
-            work.check()
-            if 0 < at < len(self._edges) and self._edges[at] - 1 == self._edges[at - 1]:
-                ranks = [work.shelf.keep(table) for table in self._rank_ties([piece for _, piece in band])]
-            elif band:
-                tables = [piece() for _, piece in band]
-                cuts = np.cumsum([0, *map(len, tables)]).tolist()
-                ranks = work.shelf.keep_pieces(self._rank(pa.concat_tables(tables)), cuts)
-            for (part, _), piece in zip(band, ranks if band else [], strict=True):
-                self._ranks[part].append(piece)
-            band.clear()
+    def sweep(self, parts: Sequence[Sorted], part_rows: int) -> None:
+        """The second step, which finds the value."""
+        self._ranking.sweep(parts, part_rows)
         pairs = 2 * self._classes.prod(0)
-        self.value = np.where(pairs > 0, np.minimum(self._area / pairs, 1), np.nan)
+        self.value = np.where(pairs > 0, np.minimum(self._ranking.area / pairs, 1), np.nan)
         # u = weight · (rank − centre) · scale, with a centre and a scale for each class of each slice
         self._centres = 2 * self._classes[::-1] * [1 - self.value, self.value]
         self._scales = self._units * [[-1], [1]] / pairs
 
     def with_ranks(self, rows: pa.Table, part: Part) -> pa.Table:
         """The part's rows with a column of ranks for each grouping."""
-        ranks = pa.concat_tables([piece() for piece in self._ranks.pop(part.index)])
-        kept = self._orders.pop(part.index, None)
-        order = None if kept is None else kept()["order"].to_numpy().astype(np.intp)
-        for name in ranks.column_names:
-            rows = rows.append_column(name, pa.array(restored(ranks[name].to_numpy(), order)))
+        for grouping, ranks in enumerate(self._ranking.ranks(part.index)):
+            rows = rows.append_column(f"rank {grouping}", pa.array(ranks))
         return rows
 
     def influence(self, rows: pa.Table, groups: Groups, grouping: int) -> Influence:
@@ -146,70 +114,6 @@ class Auc(Estimator):
         assert scores is not None
         bits = (scores + 0.0).view(np.int64)  # -0.0 becomes 0.0
         return bits if bits.min() >= 0 else bits ^ ((bits >> 63) & np.iinfo(np.int64).max)
-
-    def _groupings(self, band: pa.Table) -> list[np.ndarray]:
-        """For each grouping, every row's slice."""
-        named = [band[name].to_numpy() for name in band.column_names if name.startswith("slice")]
-        return [np.zeros(len(band), np.uint8), *named]
-
-    def _rank(self, band: pa.Table) -> pa.Table:
-        order, keys = stable_sort(band["key"].to_numpy())
-        positive = arranged(band["positive"].to_numpy(), order)
-        weights = arranged(band["weight"].to_numpy(), order) if self._weighted else None
-        ranks = {}
-        for grouping, slices in enumerate(self._groupings(band)):
-            groups = Groups(arranged(slices, order) if grouping else slices)
-            grouped = None if weights is None else groups.arrange(weights)
-            found = self._rank_sorted(groups.arrange(keys), groups.arrange(positive), grouped, groups)
-            ranks[f"rank {grouping}"] = restored(
-                found, groups.order if order is None else groups.arrange(order)
-            )
-        return pa.table(ranks)
-
-    def _rank_sorted(
-        self, keys: np.ndarray, positive: np.ndarray, weights: np.ndarray | None, groups: Groups
-    ) -> np.ndarray:
-        """The ranks of a band's rows, which are sorted by slice and then by score."""
-        new = changes(keys)
-        new[groups.starts] = True
-        new[0] = False
-        cells = new.astype(np.intp)
-        cells.cumsum(out=cells)  # each row's step: its place among the distinct scores
-        steps, firsts = int(cells[-1]) + 1, cells[groups.starts]
-        cells += positive * np.intp(steps)
-        if weights is not None:
-            weights = weights * np.where(positive, *(groups.spread(units) for units in self._units[::-1]))
-        held = np.bincount(cells, weights, 2 * steps).reshape(2, steps)
-
-        before = self._below[:, groups.slices]
-        after = self._below[:, groups.slices] = before + np.add.reduceat(held, firsts, axis=1)
-        before[:, 1:] -= after[:, :-1]  # so that one running sum starts each slice from its own total
-        ranks = held[::-1] * 2
-        ranks[:, firsts] += 2 * before[::-1]
-        ranks.cumsum(axis=1, out=ranks)
-        ranks -= held[::-1]
-        self._area[groups.slices] += np.add.reduceat(held[1] * ranks[1], firsts)
-        return ranks.astype(self._rank_type, copy=False).take(cells)
-
-    def _rank_ties(self, pieces: list[Kept]) -> Iterator[pa.Table]:
-        """The ranks of each piece of a band with one score, which may have any number of rows."""
-
-        def cells(piece: pa.Table) -> list[np.ndarray]:
-            classes = piece["positive"].to_numpy() * np.intp(len(self.count))
-            return [classes + slices for slices in self._groupings(piece)]
-
-        held = np.zeros_like(self._below)
-        for piece in pieces:
-            table = piece()
-            weights = table["weight"].to_numpy() if self._weighted else None
-            for grouping in cells(table):
-                held += np.bincount(grouping, weights, held.size).reshape(held.shape)
-        held = held * self._units if self._weighted else held
-        ranks = (2 * self._below + held)[::-1].astype(self._rank_type, order="C")
-        self._area += held[1] * ranks[1]
-        self._below += held
-        for piece in pieces:
-            yield pa.table({f"rank {at}": ranks.take(grouping) for at, grouping in enumerate(cells(piece()))})
 
 
 def _positive(rows: pa.Table) -> np.ndarray:

@@ -15,6 +15,7 @@ from lossd.report.workspace import Workspace
 
 Bucket = list[list[Kept]]  # for each run, its pieces from the earliest to the latest
 
+_PIECE_ROWS = 4096  # at which handling a piece costs less than its rows do
 _SMALL_DICTIONARY = 1024  # every piece carries its column's whole dictionary
 _TEXT_BYTES = 64  # expected of an id or a slice's value
 _SCRATCH_BYTES = 96  # for a row, beside two copies of its columns
@@ -31,11 +32,12 @@ def deal(
     rows = max(run.count for run in runs)
     size = work.part_rows(rows, _SCRATCH_BYTES + 2 * width)
     count = max(1, -(-rows // size))
+    dealt = min(max(size, count * _PIECE_ROWS), size * 2 * len(runs))  # dealing takes less memory for a row
 
     def scatter(job: tuple[int, list[Source]]) -> list[tuple[int, int, Kept]]:
         side, sources = job
         pieces = []
-        for table in _tables(sources, names[side], size):
+        for table in _tables(sources, names[side], dealt):
             work.check()
             table = decoded(table, _SMALL_DICTIONARY)
             homes = _homes(work, table, count, size)
@@ -51,7 +53,7 @@ def deal(
         return pieces
 
     buckets: list[Bucket] = [[[] for _ in runs] for _ in range(count)]
-    jobs = [(side, stretch) for side, run in enumerate(runs) for stretch in _stretches(run.sources, size)]
+    jobs = [(side, stretch) for side, run in enumerate(runs) for stretch in _stretches(run.sources, dealt)]
     for pieces in work.map(scatter, jobs):
         for home, side, piece in pieces:
             buckets[home][side].append(piece)

@@ -48,7 +48,7 @@ def check_confidence(confidence: float) -> None:
 def estimate(value: np.ndarray, squares: np.ndarray, clusters: np.ndarray, noise: np.ndarray) -> Estimate:
     """With the error √(G / (G − 1) · Σu²). A spread within the rounding `noise` of the value is none."""
     error = np.sqrt(clusters / (clusters - 1) * squares)
-    error[squares * clusters <= noise**2] = 0
+    error[np.sqrt(squares * clusters) <= noise] = 0
     error[(clusters < 2) | ~np.isfinite(value) | ~np.isfinite(error)] = np.nan
     return Estimate(value, error, clusters)
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +17,7 @@ from lossd.report.labels import id_values
 from lossd.report.matching import Latest, Matching
 from lossd.report.result import Report
 from lossd.report.rows import Loss, Rows, shared_losses
-from lossd.report.slices import MAX_SLICES, Part, Slices
+from lossd.report.slices import Part, Slices
 from lossd.report.sorting import Groups, arranged, stable_sort
 from lossd.report.workspace import Workspace
 
@@ -95,7 +94,7 @@ class _Summary:
     def add_up(self) -> None:
         """Matches the rows, keeps them in parts, and settles every estimator's totals."""
         widths = np.cumsum([1, *(estimator.width for _, estimator in self.all)])
-        totals = np.zeros((MAX_SLICES + 1, widths[-1]))  # memory is used only where slices turn up
+        totals = np.zeros((1, widths[-1]))
         of_run = self.slices.columns | ({BY + self.cluster} if self.cluster is not None else set())
         wanted = [self.columns | of_run, self.columns][: len(self.matching.runs)]
         for added in self.matching.map(wanted, self._add_part):
@@ -103,6 +102,8 @@ class _Summary:
             self.parts.append(added.part)
             self.counts_differ += added.counts_differ
             for slices, sums in added.groupings:
+                if slices.max() >= len(totals):
+                    totals = np.pad(totals, ((0, slices.max() + 1), (0, 0)))
                 totals[slices] += sums
         order, self.names = self.slices.in_order()
         places = order.argsort().astype(np.int32)
@@ -153,14 +154,13 @@ class _Summary:
 
     def rank(self) -> None:
         """Gives `auc` its values. A sweep is serial, so the two models' run side by side."""
-        jobs = [
-            partial(auc.sweep, self.work, auc.cut(self.work, self.parts, side)) for side, auc in self.aucs
-        ]
-        list(self.work.map(lambda job: job(), jobs))
+        jobs = [(auc, auc.sort(self.work, self.parts, side)) for side, auc in self.aucs if self.parts]
+        list(self.work.map(lambda job: job[0].sweep(job[1], self.matching.part_rows), jobs))
 
     def tally_influences(self) -> dict[variance.Tally, np.ndarray]:
+        needed = self.parts and any(estimator.has_error for _, estimator in self.all)
         tally = variance.by_row if self.cluster is None else variance.by_cluster
-        found = tally(self.work, self.parts, self._influences, len(self.names)) if self.parts else {}
+        found = tally(self.work, self.parts, self._influences, len(self.names)) if needed else {}
         return defaultdict(lambda: np.zeros(len(self.names)), found)
 
     def _influences(self, part: Part) -> Iterator[tuple[Groups, pa.Table, variance.Series]]:

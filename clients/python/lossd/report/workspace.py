@@ -78,10 +78,12 @@ class Workspace:
     def part_rows(self, rows: int, row_bytes: float) -> int:
         """The rows of a part, which needs `row_bytes` for each while it is worked on.
 
-        Small parts suit the cache, but every part hands a piece to every other, so they grow with the root.
+        Small parts suit the cache, but every part hands a piece to every other. So they grow with the root
+        of the rows, which keeps the time linear, and do so even where the memory is too small for it.
         """
         fitting = self.memory * _PART_SHARE / self.threads / row_bytes
-        return max(16, int(min(fitting, _LARGEST_PART, max(1 << 16, 48 * math.sqrt(rows)))))
+        root = math.isqrt(rows) + 1
+        return max(16 * root, int(min(fitting, _LARGEST_PART, max(1 << 16, 48 * root))))
 
     def map(self, function: Callable[[Item], Made], items: Iterable[Item]) -> Iterator[Made]:
         """The results in order, made on the threads and only a few ahead."""
