@@ -22,16 +22,21 @@ if TYPE_CHECKING:
     from lossd.client.blocking import Client
     from lossd.client.local import local
     from lossd.client.request import Call
+    from lossd.client.runs import AsyncRun, Run
+    from lossd.report import Report
     from lossd.result import Result
     from lossd.tensors import Ref, StoredTensor
 
 # Imported on first use, so that the command line starts at once.
 _HOMES = {
     "AsyncClient": "lossd.client.asynchronous",
+    "AsyncRun": "lossd.client.runs",
     "Call": "lossd.client.request",
     "Client": "lossd.client.blocking",
     "Ref": "lossd.tensors",
+    "Report": "lossd.report",
     "Result": "lossd.result",
+    "Run": "lossd.client.runs",
     "StoredTensor": "lossd.tensors",
     "local": "lossd.client.local",
 }
@@ -39,6 +44,7 @@ _HOMES = {
 __all__ = [
     "AlreadyExists",
     "AsyncClient",
+    "AsyncRun",
     "Call",
     "Client",
     "DataLoss",
@@ -49,8 +55,10 @@ __all__ = [
     "NotFound",
     "PermissionDenied",
     "Ref",
+    "Report",
     "ResourceExhausted",
     "Result",
+    "Run",
     "StoredTensor",
     "Unauthenticated",
     "Unavailable",

@@ -1,4 +1,4 @@
-"""What all interfaces share: the engine and the store behind one set of guards."""
+"""What all interfaces share: the engine, the store and the runs behind one set of guards."""
 
 import asyncio
 import itertools
@@ -14,6 +14,7 @@ from lossd_service.api.access import Access
 from lossd_service.api.budget import Budget
 from lossd_service.api.limits import Limits
 from lossd_service.engine import Engine, catalogue
+from lossd_service.runs import Runs
 from lossd_service.store import Store
 
 UPLOAD_MEMORY = 4 << 20  # what an upload holds on its way to the disk
@@ -42,6 +43,7 @@ class Gateway:
         self,
         engine: Engine,
         store: Store,
+        runs: Runs,
         limits: Limits,
         access: Access,
         budget: Budget,
@@ -50,6 +52,7 @@ class Gateway:
         """Each of `watchers` sees each ticket as it closes: that is how metrics, logs and traces plug in."""
         self.engine = engine
         self.store = store
+        self.runs = runs
         self.limits = limits
         self.access = access
         self.budget = budget

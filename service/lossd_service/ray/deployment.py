@@ -99,5 +99,6 @@ class Replica:
         if hasattr(self, "_export"):
             self._export.cancel()
             self._gateway.engine.close()
+            self._gateway.runs.close()
             if self._tracer:
                 self._tracer.close()

@@ -24,6 +24,7 @@ from lossd_service.api.gateway import Gateway
 from lossd_service.api.http import HttpListener, RestApp
 from lossd_service.api.ticket import Ticket, shutting_down
 from lossd_service.engine import Engine, Observer
+from lossd_service.runs import Runs
 from lossd_service.server import heap, logs, traces
 from lossd_service.server.logs import RequestLog, log
 from lossd_service.server.metrics import Metrics
@@ -93,7 +94,8 @@ def create_gateway(
     budget = Budget(limits.max_pending_size, metrics.pending, index)
     watchers: list[Callable[[Ticket], None]] = [metrics.request, RequestLog(settings.flags.access_log)]
     watchers += [tracer] if tracer else []
-    return Gateway(engine, store, limits, Access(settings.keys, settings.address), budget, watchers)
+    runs = Runs(store.ledger, limits.max_pending_size, threads)
+    return Gateway(engine, store, runs, limits, Access(settings.keys, settings.address), budget, watchers)
 
 
 class Worker:

@@ -17,6 +17,7 @@ from lossd.client.evaluation import Evaluation
 from lossd.client.objective import Objective
 from lossd.client.packer import MAX_PACK_CALLS, MAX_PACK_SIZE
 from lossd.client.request import Call, Fields, Request
+from lossd.client.runs import AsyncRun, Losses, delete_run, list_runs, open_run
 from lossd.client.session import Session
 from lossd.client.waiting import await_steps
 from lossd.errors import InvalidArgument
@@ -92,6 +93,21 @@ class AsyncClient(BaseClient):
                     await await_steps(evaluation.feed(batch))
                     await asyncio.sleep(0)  # a slow source would otherwise never let the loop turn
             return await await_steps(evaluation.finish())
+
+    async def run(
+        self, name: str, losses: Losses | None = None, meta: Mapping[str, Any] | None = None
+    ) -> AsyncRun:
+        """The run of this name. With `losses` it is created, unless it exists as declared."""
+        run = await self._on_thread(open_run, self, self._session, name, losses, meta)
+        return AsyncRun(run, self._on_thread)
+
+    async def runs(self) -> list[dict[str, Any]]:
+        """Describes every run."""
+        return await self._on_thread(list_runs, self._session)
+
+    async def delete_run(self, name: str) -> None:
+        """Works also on a run that is too damaged to be opened."""
+        await self._on_thread(delete_run, self._session, name)
 
     async def objective(self, loss: str, *, fit_intercept: bool = True, **fields: Any) -> "AsyncObjective":
         """Stores `features` and the other inputs, and returns a linear model's x -> (value, gradient)."""

@@ -8,6 +8,7 @@ from lossd.client.base import BaseClient
 from lossd.client.calls import Calls
 from lossd.client.evaluation import Evaluation
 from lossd.client.objective import Objective
+from lossd.client.runs import Losses, Run, delete_run, list_runs, open_run
 from lossd.client.waiting import wait_for_steps
 from lossd.result import Result
 
@@ -21,6 +22,18 @@ class Client(BaseClient, Calls):
             for batch in [batches] if isinstance(batches, Mapping) else batches:
                 wait_for_steps(evaluation.feed(batch))
             return wait_for_steps(evaluation.finish())
+
+    def run(self, name: str, losses: Losses | None = None, meta: Mapping[str, Any] | None = None) -> Run:
+        """The run of this name. With `losses` it is created, unless it exists as declared."""
+        return open_run(self, self._session, name, losses, meta)
+
+    def runs(self) -> list[dict[str, Any]]:
+        """Describes every run."""
+        return list_runs(self._session)
+
+    def delete_run(self, name: str) -> None:
+        """Works also on a run that is too damaged to be opened."""
+        delete_run(self._session, name)
 
     def objective(self, loss: str, *, fit_intercept: bool = True, **fields: Any) -> Objective:
         """Stores `features` and the other inputs, and returns a linear model's x -> (value, gradient)."""

@@ -6,11 +6,14 @@ from functools import lru_cache, partial
 import grpc
 
 from lossd import messages
+from lossd.messages import rows
 from lossd.v1 import lossd_pb2 as pb
+from lossd.v1 import runs_pb2
 from lossd_service.api.codecs.protobuf import GrpcBatch, GrpcCall, encode_stream_error
 from lossd_service.api.grpc.guard import Context, Guard, Methods
 from lossd_service.api.grpc.large_batch import serve_large_batch
 from lossd_service.api.grpc.oip import inference_methods
+from lossd_service.api.grpc.runs import run_methods
 from lossd_service.api.grpc.standard import standard_services
 from lossd_service.api.grpc.stream import Stream
 from lossd_service.api.grpc.tensors import tensor_methods
@@ -19,7 +22,7 @@ from lossd_service.api.oip import protos as oip_protos
 from lossd_service.api.ticket import Ticket
 from lossd_service.engine import catalogue
 
-PROTO_FILES = [pb.DESCRIPTOR, oip_protos.FILE]
+PROTO_FILES = [pb.DESCRIPTOR, runs_pb2.DESCRIPTOR, oip_protos.FILE]
 _STREAMS = 256
 
 
@@ -27,6 +30,7 @@ def create_handlers(guard: Guard) -> list[grpc.GenericRpcHandler]:
     """All services, for `add_generic_rpc_handlers`."""
     services = {
         messages.SERVICE: call_methods(guard) | tensor_methods(guard),
+        rows.SERVICE: run_methods(guard),
         oip_protos.SERVICE: inference_methods(guard),
     }
     services |= standard_services(guard, list(services), PROTO_FILES)

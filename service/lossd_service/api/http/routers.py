@@ -25,6 +25,7 @@ from lossd_service.api.gateway import Gateway
 from lossd_service.api.http import oip, pages
 from lossd_service.api.http.responses import WrongMethod
 from lossd_service.api.http.routes import find_route
+from lossd_service.api.http.runs import run_routes
 from lossd_service.api.http.tensors import tensor_routes
 from lossd_service.api.limits import MAX_HEADERS_SIZE
 from lossd_service.api.openapi import describe_api, schemas
@@ -47,6 +48,7 @@ def create_fastapi(
     )
     app.include_router(_catalogue_routes())
     app.include_router(tensor_routes(gateway))
+    app.include_router(run_routes(gateway))
     app.include_router(_operation_routes(gateway, {"version": app.version, **about}, metrics))
     oip.add_to(app, gateway)
     pages.add_to(app)

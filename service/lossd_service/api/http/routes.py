@@ -11,6 +11,7 @@ from lossd_service.api.codecs import json, oip_json, safetensors
 from lossd_service.api.codecs.one_call import one_call
 from lossd_service.api.codecs.protobuf import ProtobufBatch
 from lossd_service.api.handler import Handler
+from lossd_service.api.http.rows import rows_handler
 from lossd_service.api.ticket import Ticket
 
 
@@ -26,6 +27,8 @@ def find_route(path: str) -> Route | None:
             return Route(operation, loss, _one_call)
         case ["", "v1", "batch"]:
             return Route("batch", "", _batch)
+        case ["", "v1", "runs", *name, "rows"] if name:
+            return Route("add_rows", None, partial(rows_handler, "/".join(name)))
         case ["", "v2", "models", loss, "infer"]:
             return Route("infer", loss, partial(oip_json.Infer, loss, ""))
         case ["", "v2", "models", loss, "versions", version, "infer"]:

@@ -1,0 +1,270 @@
+"""Runs beside pyarrow, pandas and scikit-learn: log loss, Brier and AUC of two models in 50 slices.
+
+Every report is checked against scikit-learn's values. The full run needs about 10 GB of disk.
+"""
+
+import argparse
+import math
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from sklearn.metrics import brier_score_loss, log_loss, roc_auc_score
+
+import lossd
+from benchmarks import harness, loads, wire
+from benchmarks.harness import Server, WrongReply, figure, median_seconds
+from benchmarks.problem import SMALL, cross_entropy
+from benchmarks.stress.common import steady_small_calls
+
+SCORES = {"binary_cross_entropy": log_loss, "brier": brier_score_loss, "auc": roc_auc_score}
+MODELS = ("old", "new")
+SLICES = 50
+SMALL_REQUEST = 100  # rows
+
+
+class Line(NamedTuple):
+    case: str
+    lossd: str
+    beside: str
+    result: str
+    must: str
+    held: bool
+
+
+def make_frame(rows: int) -> pd.DataFrame:
+    random = np.random.default_rng(0)
+    truth = random.normal(size=rows)
+    regions = pd.Categorical.from_codes(
+        random.integers(SLICES, size=rows), [f"region {n}" for n in range(SLICES)]
+    )
+    frame = pd.DataFrame({"id": random.permutation(rows), "region": regions})
+    frame["y"] = (random.random(rows) < 1 / (1 + np.exp(-2 * truth))).astype(np.int8)
+    for model, noise in zip(MODELS, (1.0, 0.9), strict=True):
+        frame[model] = 1 / (1 + np.exp(-2 * truth - noise * random.normal(size=rows)))
+    return frame
+
+
+class Bench:
+    def __init__(self, server: Server, client: lossd.Client, rows: int) -> None:
+        self.server, self.client, self.frame = server, client, make_frame(rows)
+        self.pair("warm-up", lambda add: add(self.frame[:2_000_000]), delete=True)
+        harness.wait_for_builds(server)
+        self.runs = self.pair("whole", lambda add: add(self.frame))
+
+    def pair(
+        self, name: str, feed: Callable[[Callable[..., int]], object], delete: bool = False
+    ) -> list[lossd.Run]:
+        runs = [self.client.run(f"{name}/{model}", list(SCORES)) for model in MODELS]
+        for model, run in zip(MODELS, runs, strict=True):
+            feed(lambda rows, run=run, model=model: add(run, model, rows))
+            if delete:
+                run.delete()
+        return runs
+
+    @cached_property
+    def reference(self) -> tuple[dict[Any, float], float]:
+        """scikit-learn's bare values from a frame in memory, and the seconds that they took."""
+        started = time.perf_counter()
+        values = {
+            (region, model, loss): score(rows["y"], rows[model])
+            for region, rows in [(None, self.frame), *self.frame.groupby("region")]
+            for model in MODELS
+            for loss, score in SCORES.items()
+        }
+        return values, time.perf_counter() - started
+
+    @cached_property
+    def report_seconds(self) -> float:
+        return self.time_report(self.runs)
+
+    def time_report(self, runs: list[lossd.Run], copies: int = 1, repeats: int = 3) -> float:
+        def check(report: Any) -> None:
+            if (report["rows"], len(report["slices"])) != (copies * len(self.frame), SLICES + 1):
+                raise WrongReply(f"{report['rows']} rows in {len(report['slices'])} slices")
+            for part in report["slices"]:
+                for loss, entry in part["losses"].items():
+                    for model, side in zip(MODELS, (entry["baseline"], entry), strict=True):
+                        expected = self.reference[0][part["by"].get("region"), model, loss]
+                        if not math.isclose(side["value"], expected, rel_tol=1e-9) or not side["interval"]:
+                            raise WrongReply(f"{loss} of {model} in {part['by']} is {side}, not {expected}")
+
+        return median_seconds(lambda: runs[1].report("region", baseline=runs[0]), 0, check, repeats)
+
+    def adding(self) -> Iterator[Line]:
+        with tempfile.TemporaryDirectory() as folder:
+
+            def write() -> None:
+                table = pa.Table.from_pandas(self.frame[["id", "region", "y", "new"]], preserve_index=False)
+                with open(f"{folder}/{time.monotonic()}.parquet", "wb") as file:
+                    pq.write_table(table, file)
+                    file.flush()
+                    os.fsync(file.fileno())
+
+            theirs = median_seconds(write, 0)
+        for url in (self.server.http, self.server.grpc):
+            with lossd.Client(url) as client:
+                runs = [client.run(f"adding/{number}", list(SCORES)) for number in range(3)]
+                fresh = iter(runs)
+                ours = median_seconds(lambda fresh=fresh: add(next(fresh), "new", self.frame), 0)
+                for run in runs:
+                    if run.describe()["received"] != len(self.frame):
+                        raise WrongReply(run.describe())
+                    run.delete()
+            case, rate = f"adding the rows durably, over {url[:4]}", f"{figure(theirs / ours)}× the rate"
+            yield Line(
+                case, f"{figure(ours)} s", f"pyarrow {figure(theirs)} s", rate, "0.5×", ours <= 2 * theirs
+            )
+
+    def report(self) -> Iterator[Line]:
+        ours, theirs = self.report_seconds, self.reference[1]
+        beside, ratio = f"pandas with scikit-learn {figure(theirs)} s", f"{figure(theirs / ours)}× quicker"
+        yield Line(
+            "the paired report with intervals", f"{figure(ours)} s", beside, ratio, "4×", 4 * ours <= theirs
+        )
+
+    def small_requests(self) -> Iterator[Line]:
+        columns = {name: column.to_numpy() for name, column in self.frame.items()}
+        starts = range(0, len(self.frame), SMALL_REQUEST)
+
+        def feed(add: Callable[..., int]) -> None:
+            def send(start: int) -> None:
+                add({name: column[start : start + SMALL_REQUEST] for name, column in columns.items()})
+
+            with ThreadPoolExecutor(8) as callers:
+                list(callers.map(send, starts))
+
+        yield self._beside_whole(
+            f"the report, if sent as {len(starts):,} requests", self.pair("small", feed), 2
+        )
+
+    def copies(self) -> Iterator[Line]:
+        runs = self.pair("copies", lambda add: (add(self.frame), add(self.frame[::10])))
+        yield self._beside_whole("the report, with a tenth of the rows twice", runs, 2)
+
+    def one_row(self) -> Iterator[Line]:
+        def check(reply: bytes) -> None:
+            if orjson.loads(reply) != {"rows": 1}:
+                raise WrongReply(reply)
+
+        run = self.client.run("one-row", list(SCORES))
+        row = {"id": [7], "probabilities": [0.8], "target": [1], "by": {"region": ["north"]}}
+        exchanges = (
+            wire.rest_json(cross_entropy(SMALL)),
+            wire.Exchange("/v1/runs/one-row/rows", orjson.dumps(row), check),
+        )
+        for exchange in exchanges:
+            loads.http_rate(self.server, exchange, 1)
+        harness.wait_for_builds(self.server)
+        theirs, ours = (loads.http_rate(self.server, exchange, 3) for exchange in exchanges)
+        if run.report()["replaced"] < 3 * ours:
+            raise WrongReply("fewer rows were stored than acknowledged")
+        case, beside = "one-row requests from 64 callers", f"small calls {figure(theirs)}/s"
+        yield Line(
+            case,
+            f"{figure(ours)}/s",
+            beside,
+            f"{figure(ours / theirs)}× the rate",
+            "0.25×",
+            4 * ours >= theirs,
+        )
+
+    def tenfold(self) -> Iterator[Line]:
+        def feed(add: Callable[..., int]) -> None:
+            for copy in range(10):
+                add(self.frame.assign(id=self.frame["id"] * 10 + copy))
+
+        runs, workers = self.pair("tenfold", feed), self.server.workers()
+        time.sleep(4)  # workers give back the memory that adding left them with
+        before = sum(worker.memory_info().rss for worker in workers)
+        for worker in workers:
+            harness.reset_peak_memory(worker)
+        yield self._beside_whole("the report on ten times the rows", runs, 12, copies=10, repeats=1)
+        grown = sum(map(harness.peak_memory, workers)) - before
+        budget = self.server.metric("lossd_pending_limit_bytes")
+        share, beside = (
+            f"{figure(grown / budget)}× the budget",
+            f"--max-pending-size {figure(budget / harness.MB)} MB",
+        )
+        yield Line("its memory", f"{figure(grown / harness.MB)} MB", beside, share, "1×", grown <= budget)
+
+    def neighbours(self) -> Iterator[Line]:
+        """On one worker, so that the small calls meet the report."""
+        with harness.lossd_server("--workers", 1) as server, lossd.Client(server.http) as client:
+            runs = [client.run(model, list(SCORES)) for model in MODELS]
+            for model, run in zip(MODELS, runs, strict=True):
+                add(run, model, self.frame)
+            steady_small_calls(server, "REST", 2)
+            harness.wait_for_builds(server)
+            alone, done = steady_small_calls(server, "REST", 2), threading.Event()
+
+            def keep_reporting() -> None:
+                while not done.is_set():
+                    runs[1].report("region", baseline=runs[0])
+
+            with ThreadPoolExecutor(1) as reporter:
+                reports = reporter.submit(keep_reporting)
+                try:
+                    beside = steady_small_calls(server, "REST", 8)
+                finally:
+                    done.set()
+                reports.result()
+        ours, theirs = f"p50 {figure(beside[50])} ms", f"alone p99 {figure(alone[99])} ms"
+        yield Line(
+            "small calls beside a report",
+            ours,
+            theirs,
+            f"p99 {figure(beside[99])} ms",
+            "10 ms",
+            beside[99] < 10,
+        )
+
+    def _beside_whole(self, case: str, runs: list[lossd.Run], most: float, **timing: int) -> Line:
+        ours, usual = self.time_report(runs, **timing), self.report_seconds
+        for run in runs:
+            run.delete()
+        ratio, beside = f"{figure(ours / usual)}× the time", f"the plain report {figure(usual)} s"
+        return Line(case, f"{figure(ours)} s", beside, ratio, f"{most}×", ours <= most * usual)
+
+
+def add(run: lossd.Run, model: str, rows: Any) -> int:
+    return run.add(rows["id"], {"region": rows["region"]}, probabilities=rows[model], target=rows["y"])
+
+
+CASES = ["adding", "report", "small_requests", "copies", "one_row", "tenfold", "neighbours"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=10_000_000)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
+    parser.add_argument("--json", type=Path, help="also write the results here")
+    arguments = parser.parse_args()
+    lines = []
+    with harness.lossd_server() as server, lossd.Client(server.http) as client:
+        bench = Bench(server, client, arguments.rows)
+        for case in arguments.cases:
+            for line in getattr(bench, case)():
+                harness.progress(str(line))
+                lines.append(line)
+    print(f"{arguments.rows:,} rows on {harness.machine()}\n")
+    print(
+        harness.markdown_table(Line._fields, [(*line[:-1], "yes" if line.held else "NO") for line in lines])
+    )
+    if arguments.json:
+        harness.write_json(arguments.json, [line._asdict() for line in lines])
+
+
+if __name__ == "__main__":
+    main()

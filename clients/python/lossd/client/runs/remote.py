@@ -1,0 +1,20 @@
+"""One request about a run, over the client's transport and with its retries."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from lossd.client.runs.rest import RestRuns
+from lossd.client.session import Session
+
+T = TypeVar("T")
+
+
+def ask(session: Session, action: Callable[[RestRuns], T], is_delete: bool = False) -> T:
+    """Any request may be repeated: a run is declared the same again, and a row counts once."""
+    methods: Any = RestRuns
+    if session.endpoint.is_grpc:
+        from lossd.client.runs.grpc import GrpcRuns as methods  # grpcio is slow to import
+
+    deadline = session.deadline()
+    request: Any = session.request_delete if is_delete else session.request
+    return request(lambda connection: action(methods(connection, deadline)), deadline)

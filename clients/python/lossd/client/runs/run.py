@@ -1,0 +1,200 @@
+"""A run as its user holds it."""
+
+import os
+import re
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import orjson
+
+from lossd.client.base import BaseClient
+from lossd.client.runs.adding import Adding
+from lossd.client.runs.remote import ask
+from lossd.client.session import Session
+from lossd.client.waiting import await_steps, wait_for_steps
+from lossd.errors import InvalidArgument, ResourceExhausted
+from lossd.messages.runs import ROUTE_ENDINGS
+from lossd.report import Report
+from lossd.tensors import SPELLED_OUT, Buffer
+
+Losses = Iterable[str | Mapping[str, Any]]
+Slices = str | Iterable[str | Iterable[str]]
+
+
+class Run:
+    """A named, durable table of each example's losses. `Client.run` gives one."""
+
+    def __init__(self, client: BaseClient, session: Session, description: dict[str, Any]) -> None:
+        self._client, self._session, self._description = client, session, description
+        self.name: str = description["name"]
+        self.losses: list[dict[str, Any]] = description["losses"]
+        self.meta: dict[str, Any] = description["meta"]
+
+    def add(self, id: Any = None, by: Any = None, **inputs: Any) -> int:
+        """Stores a row for each id, and says how many. `by` is a dict of columns, or a data frame.
+
+        It returns once all are on disk. After an error some may be, and sending those again does no harm.
+        """
+        return wait_for_steps(self._adding(id, by, inputs).steps())
+
+    def report(
+        self,
+        by: Slices | None = None,
+        *,
+        baseline: "str | Run | AsyncRun | None" = None,
+        cluster: str | None = None,
+        confidence: float = 0.95,
+        same_targets: bool = True,
+    ) -> Report:
+        """Each loss with its error, for the whole and for each entry of `by`: a column, or several."""
+        entries = [by] if isinstance(by, str) else () if by is None else by
+        slicings = [
+            entry.split(",") if isinstance(entry, str) else list(map(str, entry)) for entry in entries
+        ]
+        options = _comparing(baseline, same_targets) | {"cluster": cluster, "confidence": float(confidence)}
+        return Report(ask(self._session, lambda runs: runs.report(self.name, slicings, **options)))
+
+    def worst(
+        self,
+        count: int = 20,
+        *,
+        loss: str | None = None,
+        baseline: "str | Run | AsyncRun | None" = None,
+        same_targets: bool = True,
+    ) -> list[dict[str, Any]]:
+        """The rows with the highest loss or, with a baseline, those that got worse most."""
+        if not 0 <= count < 2**32:
+            raise InvalidArgument(f"worst is {count}, but must be a number of rows", "worst")
+        options = _comparing(baseline, same_targets) | {"loss": loss}
+        rows = ask(self._session, lambda runs: runs.worst(self.name, int(count), **options))["rows"]
+        for side in [*rows, *(row["baseline"] for row in rows if row.get("baseline"))]:
+            for key in side.keys() & {"value", "sum", "difference"}:
+                side[key] = SPELLED_OUT.get(side[key], side[key])
+        return rows
+
+    def export(self, path: str | os.PathLike[str], *, same_targets: bool = True) -> None:
+        """Writes the rows as a Parquet file, which appears once it is whole."""
+
+        def download(file: BinaryIO, runs: Any) -> None:
+            file.seek(0)  # this may be a retry
+            file.truncate()
+            runs.export(self.name, partial(_write, file), same_targets=bool(same_targets))
+
+        draft = Path(f"{os.fspath(path)}.{os.urandom(4).hex()}.part")
+        try:
+            with draft.open("wb") as file:
+                ask(self._session, partial(download, file))
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def describe(self) -> dict[str, Any]:
+        """Its losses, `meta`, `by` columns, size, and the rows `received` so far, copies included."""
+        return ask(self._session, lambda runs: runs.get(self.name))
+
+    def delete(self) -> None:
+        delete_run(self._session, self.name)
+
+    def __repr__(self) -> str:
+        return f"<lossd.Run {self.name!r} at {self._client.url}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self._client, self._description)
+
+    def _adding(self, id: Any, by: Any, inputs: Mapping[str, Any]) -> Adding:
+        return Adding(self._session, self._description, id, by, inputs)
+
+
+class AsyncRun:
+    """`Run`'s methods as coroutines."""
+
+    def __init__(self, run: Run, on_thread: Callable[[Callable[[], Any]], Awaitable[Any]]) -> None:
+        self._run, self._on_thread = run, on_thread
+        self.name, self.losses, self.meta = run.name, run.losses, run.meta
+
+    async def add(self, id: Any = None, by: Any = None, **inputs: Any) -> int:
+        adding = self._run._adding(id, by, inputs)
+        adding.detach()
+        return await await_steps(adding.steps())
+
+    async def report(self, by: Slices | None = None, **options: Any) -> Report:
+        return await self._on_thread(partial(self._run.report, by, **options))
+
+    async def worst(self, count: int = 20, **options: Any) -> list[dict[str, Any]]:
+        return await self._on_thread(partial(self._run.worst, count, **options))
+
+    async def export(self, path: str | os.PathLike[str], **options: Any) -> None:
+        await self._on_thread(partial(self._run.export, path, **options))
+
+    async def describe(self) -> dict[str, Any]:
+        return await self._on_thread(self._run.describe)
+
+    async def delete(self) -> None:
+        await self._on_thread(self._run.delete)
+
+    def __repr__(self) -> str:
+        return repr(self._run).replace("Run", "AsyncRun", 1)
+
+
+def open_run(client: BaseClient, session: Session, name: str, losses: Losses | None, meta: Any) -> Run:
+    _check_name(name)
+    if losses is None and meta is None:
+        return Run(client, session, ask(session, lambda runs: runs.get(name)))
+    entries = [losses] if isinstance(losses, str | Mapping) else losses or ()
+    declared = _plain([dict(it) if isinstance(it, Mapping) else {"loss": it} for it in entries], "losses")
+    if not all(isinstance(it.get("loss"), str) and isinstance(it.get("name") or "", str) for it in declared):
+        raise InvalidArgument('each loss is a name, or like {"loss": "huber", "delta": 2}', "losses")
+    meta = _plain(meta, "meta")
+    return Run(client, session, ask(session, lambda runs: runs.put(name, declared, meta)))
+
+
+def delete_run(session: Session, name: str) -> None:
+    _check_name(name)
+    ask(session, lambda runs: runs.delete(name), is_delete=True)
+
+
+def list_runs(session: Session) -> list[dict[str, Any]]:
+    page: dict[str, Any] = {"next": ""}
+    described = []
+    while page["next"] is not None:
+        page = ask(session, partial(lambda after, runs: runs.page(after), page["next"]))
+        described += page["runs"]
+    return described
+
+
+def _check_name(name: Any) -> None:
+    """The server has the rules. This only keeps out what would not arrive there as a name."""
+    if (
+        not isinstance(name, str)
+        or not name
+        or name.endswith(ROUTE_ENDINGS)
+        or re.search("[\ud800-\udfff]", name)
+    ):
+        raise InvalidArgument(f"a run cannot be named {name!r:.60}", "run")
+
+
+def _comparing(baseline: "str | Run | AsyncRun | None", same_targets: bool) -> dict[str, Any]:
+    return {"baseline": getattr(baseline, "name", baseline), "same_targets": bool(same_targets)}
+
+
+def _write(file: BinaryIO, piece: Buffer) -> None:
+    try:
+        file.write(piece)
+    except OSError as error:  # the transport would take it for a broken connection, and try again
+        raise ResourceExhausted(f"the rows cannot be written here: {error.strerror}") from error
+
+
+def _plain(value: Any, field: str) -> Any:
+    """As JSON would give it back."""
+    try:
+        return orjson.loads(
+            orjson.dumps(value, os.fspath, orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS)
+        )
+    except TypeError as error:
+        raise InvalidArgument(f"{field} cannot be sent as JSON: {error}", field) from None
+
+
+def _unpickle(client: BaseClient, description: dict[str, Any]) -> Run:
+    return Run(client, client._session, description)

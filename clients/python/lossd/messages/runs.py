@@ -1,0 +1,77 @@
+"""Runs and their reports as protobuf messages, from and to the documents that REST has."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import orjson
+
+from lossd.v1 import runs_pb2 as pb
+
+Document = Mapping[str, Any]
+
+ROUTE_ENDINGS = ("/rows", "/report", "/report.html")  # of the paths under a run, so no name may end in one
+
+
+def describe_loss(entry: Document) -> pb.RunLoss:
+    options = {
+        key: _spelled(value)
+        for key, value in entry.items()
+        if key not in ("loss", "name") and value is not None
+    }
+    return pb.RunLoss(loss=entry.get("loss"), name=entry.get("name"), options=options)
+
+
+def read_loss(loss: pb.RunLoss) -> dict[str, Any]:
+    options = {key: _read(loss.options[key]) for key in sorted(loss.options)}
+    return {"name": loss.name or loss.loss, "loss": loss.loss} | options
+
+
+def describe_run(run: Document) -> pb.Run:
+    if "error" in run:
+        return pb.Run(**run)
+    losses, meta = [describe_loss(entry) for entry in run["losses"]], orjson.dumps(run["meta"]).decode()
+    return pb.Run(**{**run, "losses": losses, "meta": meta})
+
+
+def read_run(run: pb.Run) -> dict[str, Any]:
+    if run.HasField("error"):
+        return {"name": run.name, "error": {"code": run.error.code, "message": run.error.message}}
+    return {
+        "name": run.name,
+        "uid": run.uid,
+        "losses": [read_loss(loss) for loss in run.losses],
+        "meta": orjson.loads(run.meta),
+        "by": list(run.by),
+        "received": run.received,
+        "size": run.size,
+        "created": run.created,
+        "updated": run.updated,
+    }
+
+
+def describe_report(report: Document) -> pb.GetReportResponse:
+    described = pb.GetReportResponse(report=pb.Report(**{**report, "slices": None}))
+    for each in report["slices"]:
+        losses = [{"name": name, **estimate} for name, estimate in each["losses"].items()]
+        described.report.slices.add(by=_labels(each["by"]), rows=each["rows"], losses=losses)
+    return described
+
+
+def describe_worst(worst: Document) -> pb.GetWorstRowsResponse:
+    rows = [pb.Row(**{**row, "id": str(row["id"]), "by": _labels(row["by"])}) for row in worst["rows"]]
+    return pb.GetWorstRowsResponse(loss=worst["loss"], rows=rows)
+
+
+def _labels(by: Document) -> list[pb.Label]:
+    return [pb.Label(column=column, value=value) for column, value in by.items()]
+
+
+def _spelled(value: Any) -> str:
+    return value if isinstance(value, str) else orjson.dumps(value).decode()
+
+
+def _read(text: str) -> Any:
+    with suppress(ValueError):
+        return orjson.loads(text)
+    return text

@@ -1,0 +1,59 @@
+"""Rows as JSON or protobuf, and reports as JSON."""
+
+from typing import Any
+
+import orjson
+
+from lossd.errors import InvalidArgument
+from lossd.messages import rows
+from lossd.report.labels import Coded
+from lossd.tensors import Buffer
+from lossd_service.api.codecs.json_replies import spell
+from lossd_service.api.codecs.json_requests import decode_fields
+from lossd_service.runs import SentRows
+
+JSON_COST = 16  # ids and slices become Python objects
+PROTOBUF_COST = 4
+
+
+def decode_json_rows(body: Buffer) -> SentRows:
+    tensors, others = decode_fields(body, verbatim=("id", "by"))
+    id, by = others.pop("id", None), others.pop("by", None)
+    if not isinstance(by, dict | None):
+        raise InvalidArgument('by must be an object of columns, such as {"region": ["north", "south"]}', "by")
+    columns = {name: column for name, column in (by or {}).items() if column is not None}
+    for name, column in [(None, id), *columns.items()]:
+        if not isinstance(column, list | None):
+            field = "id" if name is None else f"by.{name[:80]}"
+            raise InvalidArgument(f"{field} must be a list, with one value for each row", field)
+    return SentRows(id, columns, tensors | others)
+
+
+def decode_protobuf_rows(body: Buffer) -> SentRows:
+    run, uid, id, by, inputs = rows.decode_rows(body)
+    if id is not None and id.codes is not None:
+        raise InvalidArgument("id takes no codes: give each row's own", "id")
+    columns = {
+        name: values if codes is None else Coded(values, codes) for name, (values, codes) in by.items()
+    }
+    return SentRows(None if id is None else id.values, columns, dict(inputs), run, uid)
+
+
+def decode_definition(body: Buffer) -> tuple[Any, Any]:
+    """A run's `losses` and `meta`."""
+    tensors, others = decode_fields(body, verbatim=("losses", "meta"))
+    for name in sorted((tensors.keys() | others.keys()) - {"losses", "meta"}):
+        raise InvalidArgument(f"a run has no field {name[:80]!r}; it takes `losses` and `meta`", name[:80])
+    return others.get("losses"), others.get("meta")
+
+
+def encode_document(document: dict[str, Any]) -> bytes:
+    return orjson.dumps(_spelled(document))
+
+
+def _spelled(part: Any) -> Any:
+    if isinstance(part, dict):
+        return {name: _spelled(it) for name, it in part.items()}
+    if isinstance(part, list):
+        return [_spelled(it) for it in part]
+    return spell(part) if isinstance(part, float) else part

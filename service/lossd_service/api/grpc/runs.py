@@ -1,0 +1,96 @@
+"""The methods of `lossd.v1.RunService`."""
+
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from typing import Any
+
+import orjson
+
+from lossd.errors import InvalidArgument
+from lossd.messages.runs import describe_report, describe_run, describe_worst, read_loss
+from lossd.tensors import Buffer
+from lossd.v1 import runs_pb2 as pb
+from lossd_service.api.add_rows import add_rows, decoded
+from lossd_service.api.codecs.protobuf import MESSAGE_COST
+from lossd_service.api.codecs.runs import PROTOBUF_COST, decode_protobuf_rows, encode_document
+from lossd_service.api.grpc.guard import Guard, M, Methods
+from lossd_service.api.handler import AsyncHandler
+from lossd_service.api.ticket import Ticket
+from lossd_service.runs import Export, ReportQuery, WorstQuery
+
+_PIECE = 1 << 20  # clients refuse a message over 4 MB, unless told otherwise
+
+
+def run_methods(guard: Guard) -> Methods:
+    runs, limits = guard.gateway.runs, guard.gateway.limits
+
+    async def put(ticket: Ticket, request: pb.PutRunRequest) -> pb.PutRunResponse:
+        try:
+            meta = orjson.loads(request.meta or "null")
+        except ValueError as error:
+            raise InvalidArgument(f"meta is not valid JSON ({error})", "meta") from None
+        run = await runs.create(request.run, [read_loss(loss) for loss in request.losses], meta)
+        return pb.PutRunResponse(run=describe_run(run))
+
+    async def get(ticket: Ticket, request: pb.GetRunRequest) -> pb.GetRunResponse:
+        return pb.GetRunResponse(run=describe_run(await runs.describe(request.run)))
+
+    async def list_all(ticket: Ticket, request: pb.ListRunsRequest) -> pb.ListRunsResponse:
+        page = await runs.list(request.after, **_given(request, "limit"))
+        return pb.ListRunsResponse(runs=map(describe_run, page["runs"]), next=page["next"])
+
+    async def delete(ticket: Ticket, request: pb.DeleteRunRequest) -> pb.DeleteRunResponse:
+        await runs.delete(request.run)
+        return pb.DeleteRunResponse()
+
+    def new_adder() -> AsyncHandler:
+        open_run = runs.opener()
+
+        async def add(ticket: Ticket, body: Buffer) -> bytes:
+            sent = await decoded(ticket, decode_protobuf_rows, body)
+            rows = await add_rows(ticket, open_run(sent.run, sent.uid), sent)
+            return pb.AddRowsResponse(rows=rows).SerializeToString()
+
+        return AsyncHandler(add, PROTOBUF_COST + MESSAGE_COST - 1)
+
+    async def answer(ticket: Ticket, query: ReportQuery | WorstQuery, encode: Callable[[Any], M]) -> M:
+        reply = await runs.answer(query, ticket.hold_more, lambda *sides: encode(query.answer(*sides)))
+        limits.check_reply(reply.ByteSize())
+        return reply
+
+    async def report(ticket: Ticket, request: pb.GetReportRequest) -> pb.GetReportResponse:
+        options = _given(request, "baseline", "cluster", "confidence", "same_targets")
+        query = ReportQuery(request.run, by=[tuple(each.columns) for each in request.by], **options)
+        if request.as_json:
+            return await answer(ticket, query, lambda it: pb.GetReportResponse(json=encode_document(it)))
+        return await answer(ticket, query, describe_report)
+
+    async def worst(ticket: Ticket, request: pb.GetWorstRowsRequest) -> pb.GetWorstRowsResponse:
+        query = WorstQuery(request.run, **_given(request, "count", "loss", "baseline", "same_targets"))
+        if request.as_json:
+            return await answer(ticket, query, lambda it: pb.GetWorstRowsResponse(json=encode_document(it)))
+        return await answer(ticket, query, describe_worst)
+
+    async def export(
+        ticket: Ticket, request: pb.ExportRowsRequest
+    ) -> AsyncGenerator[pb.ExportRowsResponse, None]:
+        query = Export(request.run, **_given(request, "same_targets"))
+        async with aclosing(runs.export(query, ticket.hold_more)) as pieces:
+            async for piece in pieces:
+                for start in range(0, len(piece), _PIECE):
+                    yield pb.ExportRowsResponse(data=piece[start : start + _PIECE])
+
+    return {
+        "PutRun": guard.unary(put, pb.PutRunRequest, "runs"),
+        "GetRun": guard.unary(get, pb.GetRunRequest, "runs"),
+        "ListRuns": guard.unary(list_all, pb.ListRunsRequest, "runs"),
+        "DeleteRun": guard.unary(delete, pb.DeleteRunRequest, "runs"),
+        "AddRows": guard.handled(new_adder, "add_rows"),
+        "GetReport": guard.unary(report, pb.GetReportRequest, "report"),
+        "GetWorstRows": guard.unary(worst, pb.GetWorstRowsRequest, "read_rows"),
+        "ExportRows": guard.streaming(export, pb.ExportRowsRequest, "read_rows"),
+    }
+
+
+def _given(request: Any, *names: str) -> dict[str, Any]:
+    return {name: getattr(request, name) for name in names if request.HasField(name)}

@@ -1,0 +1,52 @@
+"""Tables as bytes, and the files that hold the large ones."""
+
+import secrets
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from lossd.report.columns import decoded
+from lossd.tensors import Buffer
+from lossd_service.runs.disk.files import checksum, damaged
+
+SUFFIX = ".arrows"
+LEAST_SIZE = 1 << 20  # fewer bytes of rows are not worth a file
+MOST_SIZE = 16 << 20  # roughly: a reader holds a whole segment, to check it
+
+
+def cut(table: pa.Table, start: int, rows: int) -> pa.Table:
+    """A slice of the table, without the many texts that only other slices use."""
+    return decoded(table.slice(start, rows), beyond=rows)
+
+
+def encode(table: pa.Table) -> Buffer:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return memoryview(sink.getvalue()).cast("B")
+
+
+def decode(data: Buffer | pa.Buffer) -> pa.Table:
+    return pa.ipc.open_stream(data).read_all()
+
+
+class Segment(NamedTuple):
+    name: str
+    rows: int
+    size: int
+    checksum: int
+    fields: list[str]
+
+    @classmethod
+    def describe(cls, table: pa.Table, data: Buffer) -> "Segment":
+        return cls(secrets.token_hex(8) + SUFFIX, len(table), len(data), checksum(data), table.column_names)
+
+    def read(self, folder: Path) -> pa.Table:
+        with pa.OSFile(str(folder / self.name)) as file:
+            data = file.read_buffer(self.size + 1)
+        if data.size < self.size:
+            raise damaged(folder / self.name, f"is cut short, to {data.size:,} of its {self.size:,} bytes")
+        if checksum(data) != self.checksum:
+            raise damaged(folder / self.name, "is damaged")
+        return decode(data)

@@ -1,0 +1,173 @@
+"""What the transports ask of runs."""
+
+import asyncio
+import builtins
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from lossd.errors import DataLoss, Internal, InvalidArgument, NotFound
+from lossd.report.rows import Rows
+from lossd.report.workspace import Workspace
+from lossd_service.runs.definition import Definition, check_name
+from lossd_service.runs.disk.directory import Directory, Run
+from lossd_service.runs.queries import Export, Query, snapshot
+from lossd_service.runs.rows import NewRows
+from lossd_service.runs.writer import Done, Writer
+from lossd_service.store import Ledger
+
+T = TypeVar("T")
+Hold = Callable[[int], None]  # takes this much of the memory budget, or raises
+
+PAGE_SIZE, MAX_PAGE_SIZE = 100, 1000
+
+_MAX_OPEN = 1024
+_THREADS = 16  # they mostly wait for the disk
+_LEAST_MEMORY, _MEMORY_PER_ROW = 4 << 20, 256
+_LEAST_WORKSPACE = 64 << 20
+_QUERY_SHARE = 0.4  # so that two fit, beside other calls
+
+
+class Runs:
+    """Serves one event loop, and is made inside it. Nothing is created on disk until a run is."""
+
+    def __init__(self, ledger: Ledger, budget: int, query_threads: int) -> None:
+        """`budget` is the memory of all requests together, of which one query may take a share."""
+        pa.set_memory_pool(pa.system_memory_pool())  # the heap that a worker watches, and gives back
+        self._directory = Directory(ledger)
+        self._directory.recover()
+        self._query_memory, self._query_threads = int(budget * _QUERY_SHARE), query_threads
+        self._threads = ThreadPoolExecutor(_THREADS, "lossd-runs")
+        self._writer = Writer(self._threads)
+        self._open: dict[str, Run] = {}
+
+    def open(self, name: str, uid: str | None = None) -> Run:
+        """The run that has this name now. Rows that are added to it never reach a later one."""
+        run = self._open.get(name)
+        if run is None or not run.folder.exists():
+            run = self._directory.find(check_name(name))
+            if len(self._open) >= _MAX_OPEN:
+                self._open.clear()
+            self._open[name] = run
+            self._writer.tidy(run.folder)
+        run.check_uid(uid)
+        return run
+
+    def opener(self) -> Callable[[str, str], Run]:
+        """As `open`, for a request that begins now but names its run later, maybe after it was replaced."""
+        began = self._directory.last_change()
+
+        def open_later(name: str, uid: str) -> Run:
+            run = self.open(name, uid)
+            if not uid and run.written > began and self._directory.last_change() != began:
+                raise run.replaced()
+            return run
+
+        return open_later
+
+    def add(self, run: Run, rows: NewRows, done: Done) -> None:
+        self._writer.add(run.folder, rows, done)
+
+    async def create(self, name: str, losses: Any, meta: Any) -> dict[str, Any]:
+        def create() -> dict[str, Any]:
+            declared = Definition.parse(losses, meta)
+            run = self._directory.create(check_name(name), declared)
+            run.definition.check_same(declared, name)
+            return _describe(run)
+
+        return await self._on_thread(create)
+
+    async def describe(self, name: str) -> dict[str, Any]:
+        return await self._on_thread(lambda: _describe(self._directory.find(check_name(name))))
+
+    async def list(self, after: str = "", limit: int = PAGE_SIZE) -> dict[str, Any]:
+        if not 1 <= limit <= MAX_PAGE_SIZE:
+            raise InvalidArgument(f"limit is {limit}, but must be from 1 to {MAX_PAGE_SIZE:,}", "limit")
+        return await self._on_thread(lambda: self._list(after, limit))
+
+    async def delete(self, name: str) -> None:
+        await self._on_thread(lambda: self._directory.delete(check_name(name)))
+
+    async def answer(
+        self, query: Query, hold: Hold, answer: Callable[[Workspace, Rows, Rows | None], T]
+    ) -> T:
+        """Calls `answer` on a thread, with one snapshot of the runs. Cancelling this stops it."""
+        async with self._querying(query, hold) as (thread, work, run, baseline):
+            return await asyncio.wrap_future(thread.submit(answer, work, run, baseline))
+
+    async def export(self, query: Export, hold: Hold) -> AsyncGenerator[bytes, None]:
+        async with self._querying(query, hold) as (thread, work, run, _):
+            pieces = query.pieces(work, run)
+            try:
+                while (piece := await asyncio.wrap_future(thread.submit(next, pieces, None))) is not None:
+                    yield piece
+            finally:
+                thread.submit(pieces.close)
+
+    def close(self) -> None:
+        self._writer.close()
+
+    @asynccontextmanager
+    async def _querying(
+        self, query: Query, hold: Hold
+    ) -> AsyncIterator[tuple[ThreadPoolExecutor, Workspace, Rows, Rows | None]]:
+        run = await self._snapshot(query.run, "run")
+        baseline = None if query.baseline is None else await self._snapshot(query.baseline, "baseline")
+        rows = run.count + (baseline.count if baseline else 0)
+        memory = min(_LEAST_MEMORY + rows * _MEMORY_PER_ROW, self._query_memory)
+        hold(memory)
+        # A thread of its own keeps the steps in order, so the clean-up comes last even after a cancellation.
+        thread = ThreadPoolExecutor(1, "lossd-query")
+        work = Workspace(max(memory, _LEAST_WORKSPACE), self._query_threads)
+        try:
+            yield thread, work, run, baseline
+        finally:
+            work.interrupt()
+            closed = asyncio.wrap_future(thread.submit(work.close))
+            thread.shutdown(wait=False)
+            await asyncio.shield(closed)
+
+    async def _snapshot(self, name: str, field: str) -> Rows:
+        try:
+            return await self._on_thread(lambda: snapshot(self._directory.find(check_name(name, field))))
+        except NotFound as error:
+            raise error.reworded(error.message, field) from None
+
+    def _list(self, after: str, limit: int) -> dict[str, Any]:
+        places = self._directory.places()
+        names = sorted(name for name in places if name > after)
+        runs: builtins.list[dict[str, Any]] = []
+        for name in names[:limit]:
+            try:
+                if run := self._directory.load(places[name]):
+                    runs.append(_describe(run))
+            except NotFound:  # deleted meanwhile
+                pass
+            except (DataLoss, Internal) as error:
+                runs.append({"name": name, "error": error.describe()})
+        return {"runs": runs, "next": names[limit - 1] if len(names) > limit else None}
+
+    def _on_thread(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        return asyncio.wrap_future(self._threads.submit(work))
+
+
+def _describe(run: Run) -> dict[str, Any]:
+    head, columns = run.folder.state()
+    return {
+        "name": run.name,
+        "uid": run.uid,
+        **run.definition.to_dict(),
+        "by": list(columns),
+        "received": head.rows,
+        "size": head.length + head.segment_bytes,
+        "created": _as_time(run.created),
+        "updated": _as_time(head.updated),
+    }
+
+
+def _as_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")

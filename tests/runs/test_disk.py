@@ -1,0 +1,175 @@
+"""The files of a run: crashes at every step, damage to every file, and the format as it was released."""
+
+import os
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import lossd
+from lossd_service.runs.definition import Definition
+from lossd_service.runs.disk import merging, segments
+from lossd_service.runs.disk.directory import Directory
+from lossd_service.store import Ledger, footprint
+
+SMALL, LARGE = 3, 200  # rows: a large request gets segments
+
+
+@pytest.fixture(autouse=True)
+def small_segments(monkeypatch):
+    monkeypatch.setattr(segments, "LEAST_SIZE", 1000)
+    monkeypatch.setattr(segments, "MOST_SIZE", 2000)
+
+
+def directory(root, limit=1 << 30):
+    return Directory(Ledger(root, limit))
+
+
+def create(root, **more):
+    return directory(root, **more).create("a", Definition.parse(["mae"], None)).folder
+
+
+def fill(folder, *sizes):
+    """Rows are numbered as they are sent, so any loss, repeat or swap shows."""
+    for size in sizes:
+        start = folder.state().head.rows
+        folder.append(pa.table({"id": np.arange(start, start + size), "sum_mae": np.ones(size)}))
+
+
+def count_in_order(root):
+    sources = directory(root).find("a").folder.snapshot()
+    ids = [id for source in sources for table in source.read(["id"]) for id in table["id"].to_pylist()]
+    assert ids == list(range(len(ids)))
+    return len(ids)
+
+
+def files_of(root):
+    return [path for path in sorted((root / "runs").rglob("*")) if path.is_file() and path.stat().st_size]
+
+
+@contextmanager
+def states_after_a_kill(root, monkeypatch):
+    """Copies of the directory before each step that changes it, which is what SIGKILL would leave there."""
+    states = []
+
+    def copying(step):
+        def copy_first(*arguments, **keywords):
+            states.append(shutil.copytree(root, root.with_name(f"state-{len(states)}")))
+            return step(*arguments, **keywords)
+
+        return copy_first
+
+    with monkeypatch.context() as patch:
+        for name in ("fsync", "pwrite", "rename", "unlink", "rmdir"):
+            patch.setattr(os, name, copying(getattr(os, name)))
+        yield states
+
+
+def test_a_kill_at_any_step_of_a_merge_changes_nothing(tmp_path, monkeypatch):
+    folder = create(tmp_path / "data")
+    fill(folder, SMALL, SMALL, LARGE, *[SMALL] * 30, LARGE, SMALL, SMALL)
+    rows, records = count_in_order(tmp_path / "data"), len(folder.snapshot())
+    with states_after_a_kill(tmp_path / "data", monkeypatch) as states:
+        merging.merge(folder)
+    assert len(states) > 5 and len(folder.snapshot()) < records / 2
+    for state in states:
+        assert count_in_order(state) == rows
+        merging.merge(restarted := directory(state).find("a").folder)
+        assert count_in_order(state) == rows and len(files_of(state)) == len(files_of(tmp_path / "data"))
+        fill(restarted, SMALL)
+        assert count_in_order(state) == rows + SMALL
+
+
+@pytest.mark.parametrize("size", [SMALL, LARGE])
+def test_a_kill_at_any_step_of_a_request_leaves_it_whole_or_absent(tmp_path, monkeypatch, size):
+    fill(folder := create(tmp_path / "data"), SMALL)
+    with states_after_a_kill(tmp_path / "data", monkeypatch) as states:
+        fill(folder, size)
+    assert {count_in_order(state) for state in states} == {SMALL, SMALL + size}
+    for state in states:
+        rows = count_in_order(state)
+        fill(directory(state).find("a").folder, SMALL)
+        assert count_in_order(state) == rows + SMALL
+
+
+def test_a_kill_at_any_step_of_a_delete_leaves_the_run_whole_or_absent(tmp_path, monkeypatch):
+    fill(create(tmp_path / "data"), LARGE)
+    with states_after_a_kill(tmp_path / "data", monkeypatch) as states:
+        directory(tmp_path / "data").delete("a")
+    assert count_in_order(states[0]) == LARGE
+    for state in states[1:]:
+        directory(state).recover()
+        assert not directory(state).places() and not files_of(state)
+
+
+def test_a_torn_record_that_was_never_acknowledged_is_no_damage(tmp_path):
+    fill(folder := create(tmp_path), SMALL)
+    before = folder.journal_path.read_bytes()
+    fill(folder, 10 * SMALL)
+    record = folder.journal_path.read_bytes()[len(before) :]
+    for torn in (record[:1], record[:30], record[:-1], bytes(len(record)), record[:-50] + b"?" * 50):
+        folder.journal_path.write_bytes(before + torn)
+        assert count_in_order(tmp_path) == SMALL
+        fill(folder, SMALL)
+        assert count_in_order(tmp_path) == 2 * SMALL
+
+
+def test_rows_that_come_during_a_merge_keep_their_place(tmp_path, monkeypatch):
+    fill(folder := create(tmp_path), *[SMALL] * 5)
+    earlier, combine = folder.snapshot(), merging.combine
+    monkeypatch.setattr(merging, "combine", lambda tables: fill(folder, SMALL, LARGE) or combine(tables))
+    merging.merge(folder)
+    assert count_in_order(tmp_path) == 6 * SMALL + LARGE
+    assert sum(len(table) for source in earlier for table in source.read(["id"])) == 5 * SMALL
+
+
+def test_damage_to_any_file_is_an_error_that_names_it(tmp_path):
+    fill(folder := create(tmp_path), SMALL, LARGE)
+    last_record = folder.journal_path.stat().st_size
+    fill(folder, SMALL)
+    assert len(files_of(tmp_path)) == 4
+    for path in files_of(tmp_path):
+        sound = path.read_bytes()
+        flipped = [sound[:at] + bytes([sound[at] ^ 1]) + sound[at + 1 :] for at in range(0, len(sound), 23)]
+        for content in [None, b"", sound[:-1], sound[: min(last_record, len(sound) - 2)], *flipped]:
+            path.unlink() if content is None else path.write_bytes(content)
+            with pytest.raises(lossd.DataLoss, match=path.name):
+                count_in_order(tmp_path)
+        path.write_bytes(sound)
+    assert count_in_order(tmp_path) == 2 * SMALL + LARGE
+
+
+def test_the_ledger_follows_the_files_and_refuses_whole_requests(tmp_path):
+    folder = create(tmp_path, limit=60_000)
+    fill(folder, *[SMALL] * 40, LARGE)
+    merging.merge(folder)
+    with pytest.raises(lossd.ResourceExhausted, match="max-store-size"):
+        fill(folder, 20 * LARGE)
+    assert count_in_order(tmp_path) == 40 * SMALL + LARGE
+    fill(folder, SMALL, LARGE)
+    merging.merge(folder)
+    assert folder.ledger.size() == sum(footprint(path.stat().st_size) for path in files_of(tmp_path))
+    directory(tmp_path).delete("a")
+    assert folder.ledger.size() == 0
+
+
+def test_a_later_format_is_refused(tmp_path):
+    definition = create(tmp_path).path.with_name("definition.jsonl")
+    definition.write_text(definition.read_text().replace('"format":1', '"format":2'))
+    with pytest.raises(lossd.LossdError, match="format 2"):
+        directory(tmp_path).find("a")
+
+
+def test_format_1_still_opens(server, client):
+    """Its requests: ids 0 to 99, whose errors are their ids; a merge; id 7 with error 107; id "x" with 50."""
+    shutil.copytree(Path(__file__).with_name("format_1"), server.data_dir, dirs_exist_ok=True)
+    run = client.run("kept/format 1", ["mae", "auc"], {"commit": "4f1c"})
+    report = run.report("parity")
+    run.delete()
+    assert (report["rows"], report["replaced"]) == (101, 1)
+    sums = {part["by"].get("parity", "all"): part["losses"]["mae"]["sum"] for part in report["slices"]}
+    assert sums == {"all": 5100, "even": 2450, "odd": 2600, None: 50}
+    assert report["slices"][0]["losses"]["auc"]["value"] == 1
