@@ -109,9 +109,10 @@ def warm_until_compiled(server: Server, large_call: Callable[[], object], patien
 
 
 def wait_for_builds(server: Server) -> bool:
-    """Returns once no worker is building a kernel, which it does in a child. Tells whether one was."""
+    """Returns once no worker is building a kernel or has one queued. Tells whether one was."""
     waited = False
-    while any(worker.children() for worker in server.process.children()):
+    time.sleep(1.1)  # the gauge is a second behind at most
+    while server.metric("lossd_kernels_building"):
         waited = True
         time.sleep(0.5)
     return waited

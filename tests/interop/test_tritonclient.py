@@ -110,7 +110,7 @@ def reply_to(triton, vector):
     return reply
 
 
-@pytest.mark.parametrize("file", ["core", "caffe", "hard", "linear", "wider"])
+@pytest.mark.parametrize("file", ["core", "caffe", "hard", "linear", "wider", "faults"])
 def test_known_answers(triton, file):
     vectors = [vector for vector in known_answers.load(file) if sendable(vector)]
     assert len(vectors) > 0.9 * len(known_answers.load(file))

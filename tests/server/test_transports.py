@@ -12,7 +12,7 @@ from known_answers import wants_gradient
 
 from lossd.v1 import lossd_pb2 as pb
 
-FILES = ("core", "caffe", "hard", "linear", "wider")
+FILES = ("core", "caffe", "hard", "linear", "wider", "faults")
 
 
 def has_arrays(vector):

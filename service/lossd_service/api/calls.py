@@ -9,7 +9,7 @@ import numpy as np
 
 from lossd.errors import LossdError
 from lossd.messages import WireCall
-from lossd.result import Outcome, Result
+from lossd.result import Outcome
 from lossd.tensors import Buffer
 from lossd_service.api.handler import Handler
 from lossd_service.api.ticket import Ticket
@@ -28,6 +28,7 @@ _CALLS_PER_TURN = 256  # of a long batch, before other requests get a turn
 class Codec(Handler):
     """The wire format of a request for calls and of its reply. A large one is coded on a thread."""
 
+    is_fit = False  # its call is a model to fit, and its outcome a `Fit`
     only_views = False  # neither method touches a tensor's elements, so neither needs the thread
     reply_cost = 1  # bytes of memory for each byte of the arrays in the reply
     list_size = 0  # bytes of reply for each row of those arrays, at any depth, even an empty one
@@ -69,8 +70,8 @@ class Codec(Handler):
             ticket.then(encoded, ticket.reply)
 
 
-def only(outcomes: list[Outcome]) -> Result:
-    """The result of a request that is one call."""
+def only(outcomes: list[Outcome]) -> Any:
+    """The result or the fit of a request that is one call."""
     outcome = outcomes[0]
     if isinstance(outcome, LossdError):
         raise outcome
@@ -118,7 +119,10 @@ class _Computation:
         for call in calls:
             if type(call) is WireCall:
                 try:
-                    job = engine.prepare(call.loss, call.gradient, call.tensors, call.options)
+                    if codec.is_fit:
+                        job = engine.prepare_fit(call.loss, call.tensors, call.options)
+                    else:
+                        job = engine.prepare(call.loss, call.gradient, call.tensors, call.options)
                     if job.size + job.scratch > gateway.budget.limit:
                         raise gateway.budget.too_large(job.size + job.scratch)
                 except Exception as fault:

@@ -15,6 +15,7 @@ class Handler(ABC):
     headers: tuple[tuple[bytes, bytes], ...] = ()  # any others that the reply has over HTTP
     is_json = False  # the request is, so --max-json-size bounds it
     takes_compressed = False
+    is_reusable = False  # it keeps nothing of a request, so it can serve all with the same head
     data_start = 0  # a place in the body that is best kept aligned, so that no tensor needs a copy
     request_cost = 1  # bytes of memory for each byte of the request
 

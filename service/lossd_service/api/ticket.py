@@ -25,7 +25,7 @@ T = TypeVar("T")
 Reply = list[Buffer] | LossdError
 
 # The work that is admitted and measured besides calls. Descriptions and probes are answered even in a drain.
-OPERATIONS = ("put", "tensors", "runs", "add_rows", "report", "read_rows")
+OPERATIONS = ("fit", "put", "tensors", "runs", "add_rows", "report", "read_rows")
 
 _REQUEST_OVERHEAD = 16 << 10  # the objects and buffers that any request has
 _LONGEST_WAIT = 1e7  # seconds; a timer overflows on much more

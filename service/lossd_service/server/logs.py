@@ -24,6 +24,7 @@ log = logging.getLogger("lossd")
 
 UNKNOWN = "unknown"  # stands for a name that lossd does not have, since that is the caller's free text
 _OTHER_FIELDS = {"loss", "gradient", "calls", "outputs", "timeout", "size", "tensor", "temporary", "id", "by"}
+_OTHER_FIELDS |= {"fit_intercept", "tolerance", "max_iterations", "sum", "count"}
 _FAILURES_PER_SECOND = 10
 _MOST_WAITING = 10_000
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}

@@ -97,7 +97,7 @@ class Metrics:
         self._operations = _Family(
             workers,
             "lossd_operation_duration_seconds",
-            "The same for requests about stored tensors and runs, by how they ended.",
+            "The same for fits, stored tensors and runs, by how they ended.",
             _SECONDS,
             operation=OPERATIONS,
             transport=_TRANSPORTS,
@@ -140,7 +140,7 @@ class Metrics:
             for name, outcome in zip(ticket.losses, ticket.outcomes):  # noqa: B905  (`strict` is slow)
                 code = outcome.code if isinstance(outcome, LossdError) else "OK"
                 self._calls.count((loss := name if name in known else UNKNOWN, transport, code))
-        if ticket.loss is not None:
+        if ticket.loss is not None and ticket.operation != "fit":
             if ticket.held:
                 loss = "batch" if ticket.operation in _BATCHES else loss
                 self._requests.observe((loss, transport), time.monotonic() - ticket.started)

@@ -12,6 +12,7 @@ from lossd.messages.calls import (
 )
 from lossd.messages.descriptions import describe_losses, describe_stored, read_losses, read_stored
 from lossd.messages.errors import FIELD_KEY, error_trailers, read_trailers
+from lossd.messages.fits import decode_fit, encode_fit, fit_from_tensors, fit_tensors
 from lossd.messages.results import decode_outcome, decode_outcomes, encode_outcomes, encode_result
 from lossd.messages.tensor import from_values
 
@@ -28,15 +29,19 @@ __all__ = [
     "batch_pieces",
     "decode_batch",
     "decode_call",
+    "decode_fit",
     "decode_outcome",
     "decode_outcomes",
     "describe_losses",
     "describe_stored",
     "encode_batch",
     "encode_call",
+    "encode_fit",
     "encode_outcomes",
     "encode_result",
     "error_trailers",
+    "fit_from_tensors",
+    "fit_tensors",
     "from_values",
     "read_losses",
     "read_stored",

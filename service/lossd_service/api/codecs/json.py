@@ -1,11 +1,12 @@
 """Calls and batches as JSON."""
 
+from lossd import messages
 from lossd.errors import LossdError
-from lossd.result import Outcome, Result
+from lossd.result import Fit, Outcome, Result
 from lossd.tensors import Buffer
 from lossd_service.api.calls import Calls, Codec
 from lossd_service.api.codecs import json_requests
-from lossd_service.api.codecs.json_replies import encode_error, write_result
+from lossd_service.api.codecs.json_replies import encode_error, write_array, write_result
 
 CONTENT_TYPE = "application/json"
 REQUEST_COST = 6  # the text, the parser's slices, and 8 bytes for a number as short as "0,"
@@ -15,9 +16,17 @@ LIST_SIZE = len("[]")
 decode_call = json_requests.decode_fields
 
 
-def encode_reply(result: Result) -> list[Buffer]:
+def encode_result(result: Result) -> list[Buffer]:
     write_result(reply := bytearray(), result)
     return [reply]
+
+
+def encode_fit(fit: Fit) -> list[Buffer]:
+    reply = bytearray()
+    for name, array in messages.fit_tensors(fit).items():
+        reply += b'%b"%b":' % (b"," if reply else b"{", name.encode())
+        write_array(reply, array)
+    return [reply, b"}"]
 
 
 class JsonBatch(Codec):

@@ -47,9 +47,10 @@ def _decode_quickly(
     text, parser = bytes(body), _small_parser
     lists = len(text) - len(text.replace(b"[", b""))  # quicker than `count`
     if len(text) > _SMALL:
-        numbers, parser = len(text) - len(text.replace(b",", b"")), simdjson.Parser()
-        if numbers * _NUMBER_COST + lists * _LIST_COST > max(3 * len(text), 4 << 20) or not text.isascii():
+        numbers = np.count_nonzero(np.frombuffer(text, np.uint8) == ord(","))
+        if numbers * _NUMBER_COST + lists * _LIST_COST > max(3 * len(text), 2 << 20) or not text.isascii():
             return None
+        parser = simdjson.Parser()
     try:
         decoded, found = read(parser.parse(text), verbatim)
     except (ValueError, TypeError, RuntimeError, LookupError, InvalidArgument):

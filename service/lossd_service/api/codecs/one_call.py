@@ -12,6 +12,8 @@ from lossd_service.api.codecs import json, safetensors
 
 
 class OneCall(Codec):
+    is_reusable = True
+
     def __init__(self, operation: str, loss: str, query: bytes, content_type: bytes, accept: bytes) -> None:
         self._gradient, self._loss, self._query = operation == "gradient", loss, _parse_query(query)
         self.is_json = not safetensors.is_named_in(content_type)
@@ -22,8 +24,13 @@ class OneCall(Codec):
         replies_json = self.is_json if takes_json == takes_binary else takes_json
         request, reply = json if self.is_json else safetensors, json if replies_json else safetensors
         self._decode, self.request_cost = request.decode_call, request.REQUEST_COST
-        self._encode, self.reply_cost, self.list_size = reply.encode_reply, reply.REPLY_COST, reply.LIST_SIZE
-        self.content_type = reply.CONTENT_TYPE
+        self.is_fit = operation == "fit"
+        self._encode = reply.encode_fit if self.is_fit else reply.encode_result
+        self.content_type, self.reply_cost, self.list_size = (
+            reply.CONTENT_TYPE,
+            reply.REPLY_COST,
+            reply.LIST_SIZE,
+        )
         self.only_views = not (self.is_json or replies_json)
 
     def decode(self, body: Buffer) -> Calls:
@@ -38,7 +45,7 @@ class OneCall(Codec):
         return self._encode(only(outcomes))
 
 
-one_call = cached_if_short(OneCall)  # it keeps nothing of a request, so many can share it
+one_call = cached_if_short(OneCall)
 
 
 def _parse_query(query: bytes) -> dict[str, str]:

@@ -20,12 +20,12 @@ class GrpcCodec(Codec):
 
 
 class GrpcCall(GrpcCodec):
-    """A `LossRequest` or a `GradientRequest`."""
+    """A `LossRequest`, a `GradientRequest` or a `FitRequest`."""
 
     only_views = True
 
     def __init__(self, operation: str) -> None:
-        self._gradient = operation == "gradient"
+        self._gradient, self.is_fit = operation == "gradient", operation == "fit"
 
     def decode(self, body: Buffer) -> Calls:
         call = messages.decode_call(body)
@@ -33,7 +33,7 @@ class GrpcCall(GrpcCodec):
         return (call,)
 
     def encode(self, outcomes: list[Outcome]) -> list[Buffer]:
-        return messages.encode_result(only(outcomes), self._listed)
+        return (messages.encode_fit if self.is_fit else messages.encode_result)(only(outcomes), self._listed)
 
 
 class ProtobufBatch(Codec):

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from lossd import safetensors
-from lossd.result import Result
+from lossd import messages, safetensors
+from lossd.result import Fit, Result
 from lossd.tensors import Buffer
 
 CONTENT_TYPE = safetensors.CONTENT_TYPE
@@ -19,5 +19,9 @@ def decode_call(body: Buffer) -> tuple[dict[str, Any], dict[str, Any]]:
     return safetensors.decode(body), {}
 
 
-def encode_reply(result: Result) -> list[Buffer]:
+def encode_result(result: Result) -> list[Buffer]:
     return safetensors.encode(safetensors.from_result(result))
+
+
+def encode_fit(fit: Fit) -> list[Buffer]:
+    return safetensors.encode(messages.fit_tensors(fit))

@@ -74,6 +74,7 @@ def call_methods(guard: Guard) -> Methods:
     return {
         "Loss": guard.handled(partial(GrpcCall, "loss"), "loss", loss=""),
         "Gradient": guard.handled(partial(GrpcCall, "gradient"), "gradient", loss=""),
+        "Fit": guard.handled(partial(GrpcCall, "fit"), "fit", loss=""),
         "Batch": guard.handled(GrpcBatch, "batch", loss=""),
         "LargeBatch": guard.raw_streaming(partial(serve_large_batch, guard), "batch", loss=""),
         "Stream": guard.raw_streaming(stream, "other"),

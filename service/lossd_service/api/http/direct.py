@@ -165,11 +165,12 @@ class DirectConnection(Connection):
         body = data[data.find(after, len(before)) + len(after) :]
         if not (data.startswith(b"%b%d%b" % (before, len(body), after)) and self.gateway.ready):
             return False
-        cycle = self._open(head)
+        last, cycle = self.cycle.handler, self._open(head)
         self.gateway.track(cycle.ticket)  # with the body at hand, it takes its memory as it is served
         try:
-            cycle.handler = head.route.handler_for(cycle.ticket, head.query)
+            cycle.handler = last if last.is_reusable else head.route.handler_for(cycle.ticket, head.query)
         except Exception as fault:
+            self._repeatable = None
             self._refuse(cycle, fault)
         else:
             cycle.handler.serve(cycle.ticket, body, self._respond)

@@ -23,7 +23,7 @@ class Route(NamedTuple):
 
 def find_route(path: str) -> Route | None:
     match path.split("/"):
-        case ["", "v1", "loss" | "gradient" as operation, loss] if loss:
+        case ["", "v1", "loss" | "gradient" | "fit" as operation, loss] if loss:
             return Route(operation, loss, _one_call)
         case ["", "v1", "batch"]:
             return Route("batch", "", _batch)
