@@ -7,10 +7,12 @@ The rows against Mosec need what benchmarks.compare needs.
 
 import argparse
 import itertools
+import json
 import os
 import sys
 import tempfile
 import time
+import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -124,7 +126,8 @@ def count(_: argparse.Namespace) -> Iterator[Line]:
             result = call("cross_entropy", **fields, reduction=reduction, label_smoothing=smoothing)
             if not np.isclose(result.sum, shape[0] * np.log(shape[1]), rtol=1e-5):
                 raise WrongReply(result)
-        kernels = client.info()["engine"]["compiled"]
+        with urllib.request.urlopen(f"{server.http}/v1/info") as reply:
+            kernels = json.load(reply)["engine"]["compiled"]
     yield "kernels for 48 ways to call `cross_entropy`", str(kernels["ready"] + kernels["building"]), "12"
 
 

@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
+from lossd_service.engine.running.linear import Linear
 from torch import Tensor
 
 import lossd
@@ -33,7 +34,6 @@ from lossd_service.engine.devices.arrays import as_array
 from lossd_service.engine.devices.cuda import Cuda
 from lossd_service.engine.kernels.cache import Kernels
 from lossd_service.engine.planning.plan import make_plan
-from lossd_service.engine.running.linear import Linear
 from lossd_service.losses import LOSSES, Axes
 
 Step = Callable[[], Sequence[Tensor]]  # the value, then the gradients

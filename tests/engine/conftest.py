@@ -4,7 +4,7 @@ import pytest
 from losses.driver import Driver
 
 from lossd_service.engine.kernels import builder, cache
-from lossd_service.engine.running import joined
+from lossd_service.engine.planning import partition
 
 
 @pytest.fixture(scope="session")
@@ -27,7 +27,7 @@ def compiling(kernel_cache, monkeypatch):
     drivers = []
 
     def start(device="cpu", small=0, folder=kernel_cache):
-        monkeypatch.setattr(joined, "SMALL", small)
+        monkeypatch.setattr(partition, "SMALL", small)
         drivers.append(Driver(device, folder, small_blocks=False))
         return drivers[-1]
 

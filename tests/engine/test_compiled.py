@@ -8,6 +8,7 @@ import pytest
 import torch
 from losses.calls import FORMS, Case, draw, per_term, weights
 from losses.driver import full_call, same
+from losses.sweeps import sweep
 
 from lossd.errors import InvalidArgument
 from lossd_service.engine.kernels import elementary, gpu
@@ -41,7 +42,8 @@ def narrowed(fields):
 def test_every_loss_compiles_and_agrees(case, device, compiling, eager):
     """Losses take turns at the two types, and at narrow rows, which are turned, and wide ones."""
     turn = COMPILED.index(case)
-    fields = draw(case, 1024, 5 if turn % 4 < 2 else 41) | {"sample_weight": weights(1024)}
+    width = 5 if turn % 4 < 2 else 41
+    fields = draw(case, 1024, width) | {"sample_weight": weights(1024), "scale": 0.5}
     fields[case.form.first][1] = math.nan  # under weight 0
     fields, tolerance = (narrowed(fields), 2e-5) if turn % 2 else (fields, 1e-12)
     driver = compiling(device)
@@ -54,6 +56,7 @@ def test_every_loss_compiles_and_agrees(case, device, compiling, eager):
             (outcome,) = driver.together([full_call(case, fields | {name: spoilt})])
             assert isinstance(outcome, InvalidArgument)
             assert outcome.message.startswith(f"{name}[102")
+    sweep(driver, eager, case, np.float32 if turn % 2 else np.float64, 1024, width)
 
 
 @pytest.mark.compiled

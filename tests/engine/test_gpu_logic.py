@@ -21,8 +21,11 @@ from lossd.errors import Unavailable
 from lossd.tensors import BFLOAT16
 from lossd_service.engine.devices import cuda
 from lossd_service.engine.devices.arrays import torch_dtype
+from lossd_service.engine.devices.cpu import Cpu
+from lossd_service.engine.kernels.gpu import naming_lack_of_memory
 from lossd_service.engine.kernels.variant import Variant
-from lossd_service.engine.running import joined
+from lossd_service.engine.placement import open_gpu
+from lossd_service.engine.planning import partition
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="test_gpu.py runs the real thing")
 RANDOM = np.random.default_rng(0)
@@ -36,7 +39,7 @@ def host():
 
 
 @pytest.fixture
-def gpu(host, monkeypatch):
+def stand_in(host, monkeypatch):
     for name in ("set_device", "set_stream", "Stream", "current_stream", "synchronize"):
         monkeypatch.setattr(torch.cuda, name, mock.Mock())
     monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
@@ -48,7 +51,11 @@ def gpu(host, monkeypatch):
     monkeypatch.setattr(
         cuda.Cuda, "device", property(lambda _: torch.device("cpu"), lambda *_: None), raising=False
     )
-    monkeypatch.setattr(joined, "SMALL", 0)
+    monkeypatch.setattr(partition, "SMALL", 0)
+
+
+@pytest.fixture
+def gpu(stand_in):
     driver = Driver("cuda")
     driver.engine.gpu.tile_terms = 64
     yield driver
@@ -116,7 +123,7 @@ def test_the_output_layer_in_bfloat16(gpu, with_triton, monkeypatch):
     target = RANDOM.integers(2100, size=12)
     (value := F.cross_entropy(x @ w.T, torch.from_numpy(target))).backward()
     gpu.engine.gpu.output_bytes, gpu.engine.gpu.resident_elements = 70_000, 1 << 20
-    monkeypatch.setattr("lossd_service.engine.running.cut._LARGE", 1)
+    monkeypatch.setattr("lossd_service.engine.large.block.LARGE", 1)
     call = {
         "features": hidden,
         "coefficients": gpu.put(layer),
@@ -162,3 +169,60 @@ def test_a_broken_context_ends_the_worker(gpu, monkeypatch):
     with pytest.raises(Unavailable):
         gpu.loss("mae", prediction=[1], target=[3])
     assert gpu.lost
+
+
+def test_a_gpu_that_keeps_failing_is_given_up(gpu, monkeypatch, caplog):
+    monkeypatch.setattr(cuda._Transfer, "send", send := mock.Mock(side_effect=RuntimeError))
+    for _ in range(12):
+        assert gpu.loss("mae", prediction=[1, 2, 3], target=[3, 5, 1]).sum == 7
+    assert send.call_count == 5
+    assert "the CPU serves from now on" in caplog.text
+
+
+def with_ten_bits(_, left, right, out):
+    return out.copy_((left.half().float()) @ right.half().float())
+
+
+def scrambled(_, array, shape, dtype):
+    return torch.tensor(np.flip(array).copy())
+
+
+@pytest.mark.parametrize(
+    ("owner", "method", "fault", "reason"),
+    [
+        (cuda.Cuda, "product", with_ten_bits, "matrix product is off"),
+        (cuda._Transfer, "send", scrambled, "mse fails there"),
+        (cuda._Transfer, "send", mock.Mock(side_effect=RuntimeError("no kernel image")), "no kernel image"),
+    ],
+)
+def test_a_gpu_that_fails_its_proof_never_serves(owner, method, fault, reason, stand_in, monkeypatch, caplog):
+    monkeypatch.setattr(owner, method, fault)
+    assert open_gpu("auto", Cpu(1)) is None
+    assert reason in caplog.text
+    with pytest.raises(ValueError, match=reason):
+        open_gpu("cuda", Cpu(1))
+
+
+def test_products_keep_every_digit_whatever_was_set(stand_in, monkeypatch):
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "1")
+    products = torch.backends.cuda.matmul
+    products.allow_tf32 = products.allow_bf16_reduced_precision_reduction = True
+    assert open_gpu("cuda", Cpu(1))
+    assert not (products.allow_tf32 or products.allow_bf16_reduced_precision_reduction)
+    assert os.environ["NVIDIA_TF32_OVERRIDE"] == "0"
+
+
+def test_out_of_memory_in_a_compiled_kernel_takes_the_same_recovery(gpu):
+    assert gpu.loss("mae", prediction=[1, 2, 3], target=[3, 5, 1]).sum == 7
+    (variant,), kernels = gpu.engine.kernels.variants(), gpu.engine.kernels
+    # Triton's launcher has no error type for it.
+    faults = [RuntimeError("Triton Error [CUDA]: out of memory")]
+
+    def kernel(arguments):
+        if faults:
+            raise faults.pop()
+        variant.formula(arguments)
+
+    kernels._kernels[variant].compiled = naming_lack_of_memory(kernel)
+    assert gpu.loss("mae", prediction=[1, 2, 3], target=[3, 5, 1]).sum == 7
+    assert gpu.ran == {("compiled", "cuda:0")}  # on the second try

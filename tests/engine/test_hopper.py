@@ -145,7 +145,7 @@ def gpu_variant(case):
     signature = tuple((name, array.dtype, array.shape) for name, array in arrays.items())
     plan = make_plan(case.name, bool(case.form.outputs), signature, tuple(case.options.items()))
     arguments = {name: torch.from_numpy(it.reshape(-1, tile) if tile else it) for name, it in arrays.items()}
-    arguments |= {key: arguments[it.input] for key, it in plan.derivatives.items()}
+    arguments |= {key: arguments[it.input] for key, it in plan.outputs.items() if it.input}
     arguments |= dict.fromkeys([*plan.numbers, "factor", "sum"], torch.zeros((), dtype=torch.float64))
     variant = Variant.of(plan.formula._replace(tile=tile), arguments)
     return variant._replace(device="cpu:0", width=1024)

@@ -7,29 +7,28 @@ import multiprocessing
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
 import loky
-import platformdirs
 from tqdm import tqdm
 
 from lossd.cli.compile import add_arguments
 from lossd.cli.terminal import CommandError
-from lossd.errors import LossdError
-from lossd_service.engine import Engine, catalogue
+from lossd_service.engine import Engine
 from lossd_service.engine.kernels import library
 from lossd_service.engine.kernels.builder import compiler_command
 from lossd_service.engine.kernels.names import file_name
 from lossd_service.engine.kernels.variant import Variant
 
+from .command import run
 from .usual import Call, usual_calls
 
 _MOST_JOBS = 8  # each takes most of a gigabyte
 
 
-def compile_ahead(calls: Sequence[Call], cache: Path, jobs: int | None = None) -> int:
+def compile_ahead(calls: Iterable[Call], cache: Path, jobs: int | None = None) -> int:
     """Builds what these calls need, and returns how many builds failed."""
     needed = {variant: cache / file_name(variant) for variant in asyncio.run(_variants(calls))}
     missing = {variant: path for variant, path in needed.items() if not library.read(path)}
@@ -38,7 +37,7 @@ def compile_ahead(calls: Sequence[Call], cache: Path, jobs: int | None = None) -
     return failed
 
 
-async def _variants(calls: Sequence[Call]) -> list[Variant]:
+async def _variants(calls: Iterable[Call]) -> list[Variant]:
     engine = Engine("cpu")
     for call in calls:
         await engine.run(engine.prepare(*call))
@@ -79,23 +78,10 @@ def _builder(scratch: str) -> Callable[[Variant, Path], None]:
     return Build(Path(tempfile.mkdtemp(dir=scratch)))
 
 
-def kernel_cache(given: Path | None) -> Path:
-    return (given or platformdirs.user_cache_path("lossd") / "kernels").expanduser()
-
-
-def main() -> int:
-    add_arguments(parser := argparse.ArgumentParser())
-    args = parser.parse_intermixed_args()
-    try:
-        names = [catalogue.describe(name)["name"] for name in args.losses or catalogue.names()]
-        calls = [call for name in names for call in usual_calls(name)]
-        return min(compile_ahead(calls, kernel_cache(args.kernel_cache), args.jobs), 1)
-    except (CommandError, LossdError, OSError) as error:
-        print(f"lossd compile: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
+def main(args: argparse.Namespace) -> bool:
+    calls = (call for name in args.losses for call in usual_calls(name))
+    return not compile_ahead(calls, args.kernel_cache, args.jobs)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run("compile", add_arguments, main)

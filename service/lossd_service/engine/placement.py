@@ -10,6 +10,7 @@ import torch
 
 from .devices.cuda import Cuda
 from .devices.device import Device
+from .devices.proof import prove
 from .job import Job
 from .planning import partition
 
@@ -17,6 +18,7 @@ log = logging.getLogger("lossd.engine")
 
 _LEAST_WORK = 1 << 20  # below this, a GPU's round trip alone takes longer
 _MUCH_WORK = 1 << 26
+_MOST_FAILURES = 5  # in a row, after which a GPU is given up
 
 
 def open_gpu(device: str, cpu: Device) -> "Chooser | None":
@@ -31,8 +33,9 @@ def open_gpu(device: str, cpu: Device) -> "Chooser | None":
     if (torch.device(name).index or 0) >= count:
         raise ValueError(f"there is no {name}: torch finds {count} GPU(s), numbered from 0")
     try:
-        chooser = Chooser(cpu, Cuda(name, min(cpu.lanes, 8)), insists)
-    except RuntimeError as error:
+        prove(gpu := Cuda(name, min(cpu.lanes, 8)))
+        chooser = Chooser(cpu, gpu, insists)
+    except Exception as error:
         if insists:
             raise ValueError(f"{name} cannot be used: {error}") from None
         log.warning("%s cannot be used, so the CPU serves: %s", name, error)
@@ -50,9 +53,12 @@ class Chooser:
     def __init__(self, cpu: Device, gpu: Cuda, always: bool) -> None:
         self._cpu, self.gpu, self._always = cpu, gpu, always
         self._best: dict[Hashable, float] = {}  # seconds per unit of work
+        self._failures = 0
         self._latency, self._seconds_per_byte = self._round_trip(1), self._round_trip(1 << 22) / (2 << 22)
 
     def choose(self, job: Job) -> Device:
+        if self._failures >= _MOST_FAILURES:
+            return self._cpu
         work, kind = _work(job)
         if self._always:
             return self.gpu if work > partition.SMALL else self._cpu
@@ -65,6 +71,19 @@ class Chooser:
             lanes = min(self.gpu.lanes, math.ceil(job.plan.elements / self.gpu.block_elements))
             on_gpu = (3 * self._latency + _travelling(job) * self._seconds_per_byte / lanes) / work
         return self.gpu if on_gpu < on_cpu else self._cpu
+
+    def served(self) -> None:
+        """The GPU has finished a call."""
+        self._failures = 0
+
+    def failed(self) -> None:
+        """The CPU has had to take a call over, for another reason than memory."""
+        self._failures += 1
+        if self._failures == _MOST_FAILURES:
+            log.error(
+                "%s failed %d calls in a row, so the CPU serves from now on", self.gpu.name, _MOST_FAILURES
+            )
+            self.gpu.copies.shrink(0)
 
     def record(self, job: Job, device: Device, seconds: float) -> None:
         work, kind = _work(job)

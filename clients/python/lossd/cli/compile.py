@@ -8,11 +8,19 @@ import argparse
 import os
 import sys
 from pathlib import Path
+from typing import NoReturn
 
 from lossd.cli.connection import require_server
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_shared_arguments(parser)
+    parser.add_argument(
+        "--jobs", type=count, metavar="N", help="builds at once (default: one a core, up to 8)"
+    )
+
+
+def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("losses", nargs="*", metavar="LOSS", help="default: every loss")
     parser.add_argument(
         "--kernel-cache",
@@ -21,17 +29,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=os.environ.get("LOSSD_KERNEL_CACHE") or None,
         help="as for `lossd serve` (default: $LOSSD_KERNEL_CACHE, else the user cache)",
     )
-    parser.add_argument(
-        "--jobs", type=_count, metavar="N", help="builds at once (default: a core each, up to 8)"
-    )
 
 
 def run(args: argparse.Namespace) -> int:
+    become("compile", args)
+
+
+def become(command: str, args: argparse.Namespace) -> NoReturn:
+    """Hands this process over to one of the service's commands."""
     require_server()
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "lossd_service.commands.compile", *args.argv])
+    os.execv(sys.executable, [sys.executable, "-P", "-m", f"lossd_service.commands.{command}", *args.argv])
 
 
-def _count(text: str) -> int:
+def count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"needs a whole number from 1, not {text!r}")
     return int(text)

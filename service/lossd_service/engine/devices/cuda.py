@@ -1,6 +1,7 @@
 """A GPU. Each lane has its own stream, so one block uploads while another computes and a third downloads."""
 
 import copy as copying
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +24,14 @@ _UPLOAD_ELEMENTS = 1 << 23
 def _pinned(shape: Shape, dtype: np.dtype) -> Tensor:
     """torch keeps freed pinned memory, and hands it out again only once its stream is done with it."""
     return torch.empty(shape, dtype=torch_dtype(dtype), pin_memory=True)
+
+
+def _keep_every_digit() -> None:
+    """NVIDIA's images turn TF32 on, which costs a product three digits. cuBLAS has yet to read this."""
+    os.environ["NVIDIA_TF32_OVERRIDE"] = os.environ["TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"] = "0"
+    products = torch.backends.cuda.matmul
+    products.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    products.allow_bf16_reduced_precision_reduction = products.allow_fp16_reduced_precision_reduction = False
 
 
 class _Transfer:
@@ -57,6 +66,7 @@ class Cuda(Device):
         self.index = torch.device(name).index or 0
         self.name = f"cuda:{self.index}"
         self.device = torch.device(self.name)
+        _keep_every_digit()
         self._model = torch.cuda.get_device_properties(self.index)
         super().__init__(lanes, int(self._model.total_memory * share))
         self.keeps_stored = True

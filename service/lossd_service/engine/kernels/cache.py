@@ -36,10 +36,10 @@ class Kernel:
     def __call__(self, arguments: Arguments) -> str:
         compiled = self.compiled
         if self.settled:
-            (compiled or self.variant.formula)(arguments)
+            (compiled or self.variant.formula.eager)(arguments)
         else:
             started = time.thread_time()
-            (compiled or self.variant.formula)(arguments)
+            (compiled or self.variant.formula.eager)(arguments)
             self.seconds += time.thread_time() - started
             if self.seconds > (WORTH_WIDENING if compiled else WORTH_COMPILING):
                 self._owner.request(self)

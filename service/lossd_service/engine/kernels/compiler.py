@@ -14,8 +14,8 @@ from .names import instruction_sets
 from .prelude import INCLUDE, prelude
 
 _TORCH = Path(torch.__file__).parent
-_FLAGS = "-std=c++20 -O2 -DNDEBUG -fPIC -w -fvisibility=hidden -fopenmp-simd -ffp-contract=fast"
-_FLAGS += " -fno-trapping-math -fno-signed-zeros -fno-math-errno"
+_FLAGS = "-std=c++20 -O3 -DNDEBUG -fPIC -w -fvisibility=hidden -fopenmp-simd -ffp-contract=fast"
+_FLAGS += " -fno-trapping-math -fno-signed-zeros -fno-math-errno -fno-tree-vectorize -ftree-slp-vectorize"
 _MANY = 4  # builds, after which the prelude is worth compiling: that takes as long as five save
 
 

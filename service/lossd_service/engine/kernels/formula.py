@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from lossd.errors import InvalidArgument
-from lossd_service.losses import LOSSES, Axes, Form, Input, Terms
-from lossd_service.losses.inputs import SHARED
+from lossd_service.losses import LOSSES, Axes, Form, Terms
+
+from .validity import valid_terms, within
 
 Arguments = Mapping[str, Tensor]
-_ROWS = (Axes.CLASSES, Axes.EXAMPLE_CLASSES, Axes.VECTOR, Axes.EXAMPLE)
+ROWS = (Axes.CLASSES, Axes.SOME_CLASSES, Axes.EXAMPLE_CLASSES, Axes.VECTOR, Axes.EXAMPLE)
 
 
 class Formula(NamedTuple):
@@ -43,11 +44,17 @@ class Formula(NamedTuple):
     def form(self) -> Form:
         return LOSSES[self.loss].forms[self.form_index]
 
-    def __call__(self, arguments: Arguments) -> None:
+    def eager(self, arguments: Arguments) -> None:
+        """The same results with less work, by looking at values: which would make a GPU wait."""
+        self(arguments, arguments[self.form.first].is_cpu)
+
+    def __call__(self, arguments: Arguments, screen: bool = False) -> None:
         form, weight, inputs = self.form, arguments.get("sample_weight"), self.inputs(arguments)
         terms, counted, coupled = form.evaluate(inputs), inputs["counted"], LOSSES[self.loss].traits.coupled
         value, rank = terms.value, terms.value.dim()
-        valid = _valid(form, inputs, terms)
+        valid = valid_terms(form, inputs, terms, screen)
+        if screen and counted is not None and counted.all():
+            counted = None
         if coupled and not terms.backward:  # a term's own derivatives say nothing of how it moves the others
             terms = Terms(value)
         if (
@@ -59,25 +66,29 @@ class Formula(NamedTuple):
                 f"`hessian` is not offered for {self.loss}: its function gives none", "hessian"
             )
 
-        peaks: dict[Axes, Tensor] = {}  # they carry any NaN, and one reduction fits into the loop that stores
+        peaks: dict[object, Tensor] = {}  # they carry any NaN, and one reduction fits the loop that stores
         for key, name, derivative, factor in _derivatives(form, inputs, terms, arguments):
             # The last steps go in the arguments' order of axes, or Inductor would store it transposed.
             result = self._swapped(name, derivative)
             if factor is not None:
                 result = result * self._swapped(name, _across(factor, derivative))
-            if counted is not None and self._isolates_ignored:
+            axes = form.inputs[name].axes
+            if counted is not None and self._isolates_ignored and axes is not Axes.VECTORS:
                 result = torch.where(self._swapped(name, _across(counted, derivative)), result, 0.0)
             arguments[key].copy_(result)
-            axes = form.inputs[name].axes
-            peaks[axes] = peaks[axes].maximum(result) if axes in peaks else result
+            alike = name if axes in (Axes.VECTORS, Axes.LIST) else axes  # those have lengths of their own
+            peaks[alike] = peaks[alike].maximum(result) if alike in peaks else result
         for peak in peaks.values():
-            largest = peak.amax(-2) if self.transposed and rank == 2 else _greatest(peak, rank)
+            if screen and not math.isnan(peak.sum()):
+                continue
+            axes_within = (-2,) if self.transposed and rank == 2 else within(rank, peak)
+            largest = peak.amax(axes_within) if axes_within else peak
             valid.append((largest == largest).all() if coupled else largest == largest)
 
         if valid:
             value = torch.where(functools.reduce(operator.and_, valid), value, math.nan)
-        if weight is not None and counted is not None:
-            value = torch.where(counted, value * weight, 0.0)
+        if weight is not None:
+            value = value * weight if counted is None else torch.where(counted, value * weight, 0.0)
         if "terms" in arguments:
             arguments["terms"].copy_(value * arguments["scale"] if "scale" in arguments else value)
         if "sum" in arguments:
@@ -91,7 +102,7 @@ class Formula(NamedTuple):
         if LOSSES[self.loss].traits.coupled:
             inputs, spoilt = self.inputs(arguments), arguments["terms"].isnan()
             bad = ~functools.reduce(
-                operator.and_, _valid(self.form, inputs, self.form.evaluate(inputs)), spoilt | True
+                operator.and_, valid_terms(self.form, inputs, self.form.evaluate(inputs)), spoilt | True
             )
             if inputs["counted"] is not None:
                 bad = (
@@ -131,57 +142,8 @@ class Formula(NamedTuple):
 
     def _swapped(self, name: str, tensor: Tensor) -> Tensor:
         """Between the arguments' order of axes and the function's, which has the classes last."""
-        turned = self.transposed and tensor.dim() and self.form.inputs[name].axes in _ROWS
+        turned = self.transposed and tensor.dim() and self.form.inputs[name].axes in ROWS
         return tensor.mT if turned else tensor
-
-
-class Dot(NamedTuple):
-    """A formula behind a linear model with one output: what a fused kernel is checked against."""
-
-    formula: Formula
-
-    @staticmethod
-    def fits(features: Tensor) -> bool:
-        return features.shape[1] <= 2048 and features.dtype is not torch.bfloat16
-
-    def __call__(self, arguments: Arguments) -> None:
-        features, first = arguments["features"], self.formula.form.first
-        output = features @ arguments["coefficients"] + arguments["intercept"]
-        slopes = torch.empty_like(output)
-        self.formula({**arguments, first: output, f"gradients.{first}": slopes})
-        arguments["gradients.coefficients"].copy_(slopes @ features)
-        arguments["gradients.intercept"].copy_(slopes.sum())
-
-
-def _valid(form: Form, inputs: Mapping[str, Any], terms: Terms) -> list[Tensor]:
-    """For each domain and each rule, the terms that keep to it."""
-    rank, valid = terms.value.dim(), list[Tensor]()
-    for name, declared in form.inputs.items():
-        if name in inputs and declared.axes not in SHARED:
-            valid += _tests(declared, inputs[name], rank)
-    return valid + [_all(rule.holds, rank) for rule in terms.rules]
-
-
-def _tests(declared: Input, tensor: Tensor, rank: int) -> Iterator[Tensor]:
-    # The least and the greatest value stand for a row: both carry a NaN along.
-    if declared.floor:
-        yield declared.floor(_least(tensor, rank))
-    if declared.ceiling:
-        yield declared.ceiling(_greatest(tensor, rank))
-    if declared.row_test:
-        yield _all(declared.row_test(tensor), rank)
-
-
-def _least(tensor: Tensor, rank: int) -> Tensor:
-    return tensor if tensor.dim() == rank else tensor.amin(tuple(range(rank - tensor.dim(), 0)))
-
-
-def _greatest(tensor: Tensor, rank: int) -> Tensor:
-    return tensor if tensor.dim() == rank else tensor.amax(tuple(range(rank - tensor.dim(), 0)))
-
-
-def _all(holds: Tensor, rank: int) -> Tensor:
-    return holds if holds.dim() == rank else holds.flatten(rank).all(-1)
 
 
 def _across(per_term: Tensor, like: Tensor) -> Tensor:
@@ -227,11 +189,12 @@ def _each(derivatives: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     return derivatives if isinstance(derivatives, tuple) else (derivatives,)
 
 
-def _autograd(form: Form, inputs: Mapping[str, Any], factor: Tensor) -> tuple[Tensor, ...]:
-    leaves = {name: inputs[name].detach().requires_grad_() for name in form.outputs}
+def _autograd(form: Form, inputs: Mapping[str, Any], factor: Tensor) -> tuple[Any, ...]:
+    leaves = {name: inputs[name].detach().requires_grad_() for name in form.outputs if name in inputs}
     with torch.enable_grad():
         value = form.evaluate({**inputs, **leaves}).value
-        return torch.autograd.grad(value, list(leaves.values()), factor, materialize_grads=True)
+        slopes = torch.autograd.grad(value, list(leaves.values()), factor, materialize_grads=True)
+    return tuple(map(dict(zip(leaves, slopes, strict=True)).get, form.outputs))
 
 
 def _autograd_hessian(form: Form, inputs: Mapping[str, Any], name: str) -> Tensor:

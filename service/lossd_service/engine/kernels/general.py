@@ -4,7 +4,11 @@ Beside a row, a few numbers for each term are slight, and so they are in a small
 elementwise call, which is bound by memory, has a kernel for just the arguments that it brings.
 """
 
+import functools
+import math
+
 import torch
+from torch import Tensor
 
 from lossd_service.losses import Axes
 
@@ -14,10 +18,12 @@ from .variant import Run, Variant
 
 def generalised(variant: Variant) -> Variant:
     """The variant whose kernel serves this one's calls."""
+    is_bound_by_memory = variant.formula.form.axes is Axes.TERM and "sum" in variant.names  # a batch has none
+    return variant if variant.device != "cpu" or is_bound_by_memory else _widened(variant)
+
+
+def _widened(variant: Variant) -> Variant:
     formula, described = variant.formula, {name: (dtype, rank) for name, dtype, rank in variant.arguments}
-    is_joined = "sum" not in described
-    if variant.device != "cpu" or (formula.form.axes is Axes.TERM and not is_joined):
-        return variant
     per_term = torch.float64, len(_terms_shape(formula, (0,) * described[formula.form.first][1]))
     described |= {"sample_weight": per_term, "terms": per_term, "sum": (torch.float64, 0)}
     described.pop("scale", None)
@@ -29,16 +35,14 @@ def generalised(variant: Variant) -> Variant:
 def adapted(run: Run, general: Variant) -> Run:
     """The general variant's kernel, for the arguments of any variant that it serves."""
     formula, first = general.formula, general.formula.form.first
-    if not {("sample_weight", torch.float64), ("terms", torch.float64)} <= {
-        it[:2] for it in general.arguments
-    }:
+    if general != _widened(general):
         return run
     spreads_factor = ("factor", torch.float64, 0) not in general.arguments and "factor" in general.names
 
     def call(arguments: Arguments) -> None:
         shape = _terms_shape(formula, arguments[first].shape)
         full, weight, terms = dict(arguments), arguments.get("sample_weight"), arguments.get("terms")
-        full["sample_weight"] = torch.ones(shape, dtype=torch.float64) if weight is None else weight.double()
+        full["sample_weight"] = _ones(shape) if weight is None else weight.double()
         if terms is None or terms.dtype is not torch.float64:
             full["terms"] = torch.empty(shape, dtype=torch.float64)
         if "sum" not in full:
@@ -52,6 +56,18 @@ def adapted(run: Run, general: Variant) -> Run:
             terms.copy_(full["terms"])
 
     return call
+
+
+@functools.lru_cache(256)
+def _ones(shape: tuple[int, ...]) -> Tensor:
+    """Shapes of a like size share their memory."""
+    size = math.prod(shape)
+    return _many_ones(size.bit_length())[:size].view(shape)
+
+
+@functools.cache
+def _many_ones(bits: int) -> Tensor:
+    return torch.ones(1 << bits, dtype=torch.float64)
 
 
 def _terms_shape(formula: Formula, first: tuple[int, ...]) -> tuple[int, ...]:

@@ -21,7 +21,21 @@ def build(variant: Variant, cache: Path) -> Run:
         run = triton.make(variant) if triton.covers(variant) else compiled(variant)
         variant.check(run, _sizes(variant, 37))
         variant.check(run, _sizes(variant, 1))
-    return run
+    return naming_lack_of_memory(run)
+
+
+def naming_lack_of_memory(run: Run) -> Run:
+    """The engine recovers from torch's own error, which a launch that the driver refuses does not raise."""
+
+    def call(arguments: Arguments) -> None:
+        try:
+            run(arguments)
+        except RuntimeError as error:
+            if "out of memory" in str(error):
+                raise torch.OutOfMemoryError(str(error)) from None
+            raise
+
+    return call
 
 
 def compiled(variant: Variant) -> Run:

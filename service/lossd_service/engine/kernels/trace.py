@@ -49,7 +49,7 @@ def _example(variant: Variant) -> list[Tensor]:
     sizes = Sizes(101, 11 if formula.tile else max(variant.width - 1, 3) if variant.width else 4109, 4125)
     mode, tensors = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True), []
     assert mode.shape_env
-    lengths = {formula.tile: formula.tile}
+    lengths: dict[int, Any] = {fixed: fixed for fixed in (formula.tile, variant.fixed_width)}
     for name, dtype, rank in variant.arguments:
         shape = variant.shape(name, rank, sizes)
         for length in set(shape) - lengths.keys():

@@ -10,10 +10,9 @@ from torch import Tensor
 from lossd_service.losses import LOSSES, Axes
 from lossd_service.losses.inputs import SHARED
 
-from .formula import Arguments, Formula
+from .formula import ROWS, Arguments, Formula
 
 Run = Callable[[Arguments], None]
-_WITH_ROWS = (Axes.CLASSES, Axes.EXAMPLE_CLASSES, Axes.VECTOR, Axes.EXAMPLE, Axes.SEQUENCE)
 
 
 class Sizes(NamedTuple):
@@ -43,18 +42,22 @@ class Variant(NamedTuple):
     def names(self) -> list[str]:
         return [name for name, *_ in self.arguments]
 
+    @property
+    def fixed_width(self) -> int:
+        return self.formula.form.inputs[self.formula.form.first].length
+
     def shape(self, name: str, rank: int, sizes: Sizes) -> tuple[int, ...]:
-        formula = self.formula
-        declared = formula.form.inputs.get(name.rpartition(".")[2])
-        axes = declared.axes if declared else Axes.TERM
+        formula, name = self.formula, name.rpartition(".")[2]
+        inputs = formula.form.inputs
+        axes, width = inputs[name].axes if name in inputs else Axes.TERM, self.fixed_width or sizes.width
         if rank == 0 or axes in SHARED:
-            return (sizes.width,) * rank
+            return (width,) * rank
         if axes is Axes.LIST:  # each has a length of its own
-            return sizes.rows, sizes.inner + 2 * list(formula.form.inputs).index(name.rpartition(".")[2])
-        inner = (formula.tile or sizes.inner,) * (rank - 1 - (axes in _WITH_ROWS))
-        if axes not in _WITH_ROWS:
-            return sizes.rows, *inner
-        return (sizes.rows, sizes.width, *inner) if formula.transposed else (sizes.rows, *inner, sizes.width)
+            return sizes.rows, sizes.inner + 2 * list(inputs).index(name)
+        has_row = axes in (*ROWS, Axes.SEQUENCE)
+        inner = (formula.tile or sizes.inner,) * (rank - 1 - has_row)
+        row = (max(width - 4, 2) if axes is Axes.SOME_CLASSES else width,) * has_row
+        return (sizes.rows, *row, *inner) if formula.transposed else (sizes.rows, *inner, *row)
 
     def sample(self, sizes: Sizes) -> dict[str, Tensor]:
         """Valid arguments, some rows confident and some left out. Nothing of a caller's is used."""
@@ -70,7 +73,7 @@ class Variant(NamedTuple):
             elif declared is None:
                 drawn = noise.abs() * (noise > -1) if name == "sample_weight" else noise.abs() + 0.5
             elif declared.axes is Axes.LABEL:
-                drawn = torch.randint(sizes.width, noise.shape, generator=generator)
+                drawn = torch.randint(self.fixed_width or sizes.width, noise.shape, generator=generator)
             else:
                 noise[: len(noise) // 4] *= 4 if name == "logits" else 1
                 turned = formula.transposed and noise.dim() > 2

@@ -1,29 +1,29 @@
 """A worker with no GPU hands heavy calls to one that has. Here a second CPU engine takes that part."""
 
 import asyncio
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from lossd.errors import DeadlineExceeded, InvalidArgument
 from lossd.tensors import Ref
-from lossd_service.engine import Engine, relay
-from lossd_service.engine.devices import choice
+from lossd_service.engine import Engine, handover, placement
 
 FEATURES = np.random.default_rng(0).standard_normal((4000, 300))
 TARGET, COEFFICIENTS = FEATURES[:, 0].astype(np.float32), np.full(300, 0.01)
-STORE = {"sha256:features": FEATURES, "sha256:target": TARGET}
+STORE = SimpleNamespace(open={"sha256:features": (FEATURES, None), "sha256:target": (TARGET, None)}.get)
 CALL = {"features": Ref("sha256:features"), "target": Ref("sha256:target"), "coefficients": COEFFICIENTS}
 RESIDUAL = FEATURES @ COEFFICIENTS - TARGET
 
 
 @pytest.fixture
 def with_engines(tmp_path, monkeypatch):
-    monkeypatch.setattr(choice, "_MUCH_WORK", 1 << 20)
+    monkeypatch.setattr(placement, "_MUCH_WORK", 1 << 20)
 
     def run(test):
         async def main():
-            near, far = Engine("cpu", store=STORE, meeting=tmp_path), Engine("cpu", store=STORE)
+            near, far = Engine("cpu", store=STORE, gpu_sockets=tmp_path), Engine("cpu", store=STORE)
             try:
                 await test(near, far, tmp_path / "gpu")
             finally:
@@ -38,7 +38,7 @@ def with_engines(tmp_path, monkeypatch):
 def test_heavy_calls_are_handed_over_and_run_here_once_nobody_answers(with_engines):
     async def test(near, far, path):
         seen = []
-        listener = relay.listen(path, lambda *call: seen.append(call) or far.run(far.prepare(*call)))
+        listener = handover.listen(path, lambda *call: seen.append(call) or far.run(far.prepare(*call)))
         for calls in (1, 2):
             result = await near.run(near.prepare("mse", True, CALL, {"reduction": "sum"}))
             assert result.value == pytest.approx(RESIDUAL @ RESIDUAL)
@@ -64,7 +64,7 @@ def test_a_cancelled_call_is_cancelled_over_there(with_engines):
             finally:
                 stopped.set()
 
-        listener, job = relay.listen(path, never), near.prepare("mse", True, CALL, {})
+        listener, job = handover.listen(path, never), near.prepare("mse", True, CALL, {})
         with pytest.raises(DeadlineExceeded):
             await near.run(job)
         await asyncio.wait_for(stopped.wait(), 30)
