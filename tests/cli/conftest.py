@@ -41,10 +41,11 @@ def lossd(server, tmp_path, monkeypatch, capsys):
 @pytest.fixture
 def small_batches(monkeypatch):
     """Makes a few hundred rows cross as many boundaries as a huge file would."""
-    from lossd.cli.eval import readers
+    from lossd.cli import formats
+    from lossd.cli.formats import arrays, delimited, json_lines, parquet
 
-    monkeypatch.setattr(readers, "_HEAD_CHARACTERS", 300)
-    for reader in (readers.delimited, readers.json_lines):
+    monkeypatch.setattr(formats, "_HEAD_CHARACTERS", 300)
+    for reader in (delimited, json_lines):
         monkeypatch.setattr(reader, "CHUNK_CHARACTERS", 2000)
-    for reader in (readers.parquet, readers.arrays):
+    for reader in (parquet, arrays):
         monkeypatch.setattr(reader, "BATCH_VALUES", 200)

@@ -22,7 +22,7 @@ def run(*words, **options):
     return subprocess.run([*LOSSD, *words], capture_output=True, env=ENVIRONMENT, **options)
 
 
-@pytest.mark.parametrize("command", [[], ["serve"], ["losses"], ["eval"], ["bench"]])
+@pytest.mark.parametrize("command", [[], ["serve"], ["losses"], ["eval"], ["compare"], ["runs"], ["bench"]])
 def test_help_loads_nothing_heavy(command):
     line = [sys.executable, "-X", "importtime", "-m", "lossd", *command, "--help"]
     done = subprocess.run(line, capture_output=True, text=True, check=True)

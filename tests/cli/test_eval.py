@@ -124,7 +124,7 @@ def test_the_mapping_and_the_groups_are_shown(lossd):
         "rows 400",
     ]
     assert lines[-1].startswith("(missing) ")
-    assert lines[-1].endswith(f" {(DATA.region == '').sum()}")
+    assert lines[-1].split()[2] == str((DATA.region == "").sum())
 
 
 def test_a_pattern_keeps_the_files_order_and_leaves_named_columns(lossd):

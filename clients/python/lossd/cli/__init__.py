@@ -7,25 +7,31 @@ one is imported, and it leaves heavy imports to `run`, so that `--help` is insta
 import argparse
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib import import_module
 
-from lossd.cli.terminal import CommandError, printable
+from lossd.cli import start_up
+from lossd.cli.flags import StoreOnce
+from lossd.cli.terminal import CommandError
 from lossd.errors import LossdError
+from lossd.report.text import printable
 
 COMMANDS = {
     "serve": "run the service",
     "losses": "list the losses, or explain one",
     "eval": "compute a loss over a file of predictions",
+    "compare": "tell whether a new model is better than an old one",
+    "runs": "list a server's runs, or report on one",
     "bench": "load-test a running server",
     "compile": "build kernels ahead",
     "check": "test every loss on this machine",
 }
-FAILED = 2  # as argparse; 1 is left for `eval --max`
+FAILED = 2  # as argparse; 1 is left for a gate that is not passed
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = list(sys.argv[1:] if argv is None else argv)
+    is_the_process, argv = argv is None, list(sys.argv[1:] if argv is None else argv)
     name = _top_parser().parse_args(argv[:1] or ["--help"]).command
     command = import_module(f"{__name__}.{name}")
     parser = argparse.ArgumentParser(
@@ -34,10 +40,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
+    if name != "serve":  # whose wrappers override a setting by appending it
+        parser.register("action", None, StoreOnce)
     command.add_arguments(parser)
     args = parser.parse_intermixed_args(argv[1:], argparse.Namespace(argv=argv[1:]))
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
+        if is_the_process and name in ("eval", "compare"):
+            start_up.trim()
         status: int = command.run(args)
         sys.stdout.flush()
     except BrokenPipeError:  # as in `lossd losses | head`
@@ -48,6 +58,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return FAILED
     except KeyboardInterrupt:
         return 130
+    except Exception:  # Python's own status would be 1, and pass for a verdict
+        traceback.print_exc()
+        return FAILED
     return status
 
 

@@ -15,14 +15,15 @@ if TYPE_CHECKING:
     from lossd import Client
 
 _PATIENCE = 15  # seconds
+USUAL_URL = "http://localhost:8000"
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, otherwise: str = "a private server") -> None:
     group = parser.add_argument_group("server")
     group.add_argument(
         "--url",
         default=os.environ.get("LOSSD_URL"),
-        help="http://HOST:8000 or grpc://HOST:50051 (default: $LOSSD_URL, else a private server)",
+        help=f"http://HOST:8000 or grpc://HOST:50051 (default: $LOSSD_URL, else {otherwise})",
     )
     group.add_argument(
         "--api-key",
@@ -46,6 +47,8 @@ def require_server(instead: str = "") -> None:
 def connect(args: argparse.Namespace) -> Iterator["Client"]:
     """A client of the named server, or of a private one."""
     if not args.url:
+        if args.api_key:
+            raise CommandError("--api-key is for a running server; name it with --url or $LOSSD_URL")
         require_server(instead=", or name a running server with --url")
         with lossd.local(workers=1, no_compile=True, device="cpu") as client:
             yield client

@@ -9,7 +9,8 @@ from itertools import groupby
 from typing import Any
 
 from lossd.cli import connection
-from lossd.cli.terminal import CommandError, table
+from lossd.cli.terminal import CommandError
+from lossd.report.text import table
 
 Description = dict[str, Any]
 

@@ -1,36 +1,45 @@
 """What the commands show to a person."""
 
-import unicodedata
-from collections.abc import Collection, Sequence
+import csv
+import json
+import math
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-_REORDERING = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069\u2028\u2029"
-_ESCAPES = {
-    code: ascii(chr(code))[1:-1] for code in (*range(0x20), *range(0x7F, 0xA0), *map(ord, _REORDERING))
-}
+from lossd.report.text import printable
 
 
 class CommandError(Exception):
     """A failure that the user can mend. It is shown as one line, with no traceback."""
 
 
-def printable(text: str) -> str:
-    """The text with its control characters spelled out, so that it cannot drive the terminal."""
-    return text.translate(_ESCAPES)
+def print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        print(f"note: {printable(note)}", file=sys.stderr)
 
 
-def table(rows: Sequence[Sequence[str]], right: Collection[int] = (), indent: str = "") -> str:
-    """Rows as aligned columns. The columns numbered in `right` are aligned to the right."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-    lines = []
-    for row in cells:
-        gaps = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
-        padded = [gaps[i] + cell if i in right else cell + gaps[i] for i, cell in enumerate(row)]
-        lines.append((indent + "  ".join(padded)).rstrip())
-    return "\n".join(lines)
+def split(value: str) -> list[str]:
+    """A list with commas. Quotes keep a comma inside an item."""
+    return [
+        piece.strip() for piece in next(csv.reader([value.replace("\n", " ")], skipinitialspace=True), [])
+    ]
 
 
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text if not unicodedata.combining(c))
+def listed(names: Sequence[str], most: int = 12) -> str:
+    if len(names) <= most:
+        return ", ".join(names)
+    return f"{', '.join(names[: most - 2])}, ..., {names[-1]} ({len(names):,} in all)"
+
+
+def counted(count: int, noun: str = "row") -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def for_json(value: Any) -> Any:
+    """The value with its infinities as strings, as in the service's replies."""
+    if isinstance(value, dict):
+        return {key: for_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [for_json(item) for item in value]
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -19,8 +19,9 @@ from lossd.cli.bench.arguments import Part
 from lossd.cli.bench.inputs import draw_call
 from lossd.cli.bench.load import UNSENT, Load, Tally
 from lossd.cli.bench.probe import Probe
-from lossd.cli.terminal import CommandError, printable
+from lossd.cli.terminal import CommandError
 from lossd.errors import Unavailable
+from lossd.report.text import printable
 from lossd.tensors import DTYPES
 
 _SHAPE, _CLIENTS, _CALLERS = (32, 10), 4, 64

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lossd.cli.bench.load import Tally
-from lossd.cli.terminal import printable, table
+from lossd.report.text import printable, table
 
 PERCENTILES = {"p50": 50, "p99": 99, "p99.9": 99.9}
 _SATURATED = 0.9

@@ -1,119 +1,126 @@
 """One run of `lossd eval`: read, compute, gather and report."""
 
 import argparse
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from lossd.cli import connection
-from lossd.cli.eval import report
-from lossd.cli.eval.blocks import Block
-from lossd.cli.eval.compute import Scorer
-from lossd.cli.eval.mapping import map_columns
-from lossd.cli.eval.readers import Source, open_source
-from lossd.cli.eval.request import Request, parse_request
-from lossd.cli.eval.rows import Rows
-from lossd.cli.eval.summary import Summary
-from lossd.cli.losses import describe
-from lossd.cli.terminal import CommandError
+import numpy as np
+
+from lossd.cli import connection, flags
+from lossd.cli.eval.output import Outcome
+from lossd.cli.eval.slices import Slices
+from lossd.cli.eval.standouts import Standouts
+from lossd.cli.formats import open_source
+from lossd.cli.formats.table import Table, matching
+from lossd.cli.scoring.blocks import Block, joined
+from lossd.cli.scoring.mapping import Keys, find, map_keys, map_model
+from lossd.cli.scoring.progress import with_progress
+from lossd.cli.scoring.request import Loss, parse_pairs, parse_request
+from lossd.cli.scoring.rows import Rows
+from lossd.cli.scoring.scorer import Scorer, workspace
+from lossd.cli.terminal import print_notes
 
 ABOVE_MAX = 1
-_OUTPUTS = {"terms": (".csv", ".tsv", ".txt", ".jsonl", ".parquet", ""), "plot": (".png", ".svg", ".pdf")}
 
 
 def evaluate(args: argparse.Namespace) -> int:
-    _check_paths(args)
+    pairs = parse_pairs(args.pairs)
     with connection.connect(args) as client, ExitStack() as stack:
-        request = parse_request(describe(client, args.loss), args.pairs)
-        _refuse_unknown_names(client, request)
-        wanted = request.wanted() + ([args.by] if args.by else [])
-        source = stack.enter_context(open_source(args.file, wanted, args.encoding))
-        mapping = map_columns(request, source.table, args.by, args.show)
-        if not (args.worst or args.terms):
-            mapping.shown = []
-        rows = Rows(source.table, request, mapping, args.missing == "skip", args.decimal)
-        summary = Summary(request, mapping, args.worst)
-        _gather(args, client, stack.enter_context(closing(_with_progress(source, rows))), summary)
+        request = parse_request(client, [args.loss], pairs)
+        _check_flags(args, request.losses[0])
+        source = stack.enter_context(
+            open_source(args.file, [*request.wanted(), *flags.columns(args)], args.encoding)
+        )
+        keys = _map_keys(args, source.table)
+        model = map_model(request, source.table, keys)
+        rows = Rows(source.table, [model], keys, args.missing == "skip", args.decimal)
+        batches = stack.enter_context(closing(with_progress(source, rows)))
+        blocks = (block for (block,) in batches if len(block))
+        outcome = _gather(args, Scorer(client, model, request.losses[0]), rows, blocks, stack)
 
-    print(report.as_json(summary, rows) if args.json else report.as_text(summary, rows), flush=True)
-    for note in report.notes(summary, rows):
-        print(f"note: {note}", file=sys.stderr)
-    if args.max is not None and (summary.value(summary.total) or 0.0) > args.max:
-        print(f"{report.headline(summary)}, which is above --max {args.max}", file=sys.stderr)
+    print(outcome.as_json() if args.json else outcome.as_text(), flush=True)
+    print_notes(outcome.notes())
+    if args.run is not None:
+        print_notes([f"the run {args.run} has the rows; `lossd runs` reports on it"])
+    if args.max is None:
+        return 0
+    if args.by:
+        print_notes([f"--max judged the whole file, not each slice{outcome.above(args.max)}"])
+    if outcome.slices[0]["value"] > args.max:
+        print(f"{outcome.headline()}, which is above --max {args.max}", file=sys.stderr)
         return ABOVE_MAX
     return 0
 
 
-def _gather(args: argparse.Namespace, client: Any, blocks: Iterator[Block], summary: Summary) -> None:
-    """The writers are imported only when asked for, since start-up is much of a run's time."""
-    scorer = Scorer(client, summary.request, summary.mapping, bool(args.worst or args.terms or args.plot))
-    with ExitStack() as stack:
-        terms = histogram = None
-        if args.terms:
-            from lossd.cli.eval.terms_file import TermsFile
-
-            terms = stack.enter_context(closing(TermsFile(Path(args.terms), summary.mapping)))
-        if args.plot:
-            from lossd.cli.eval.plot import Histogram
-
-            histogram = Histogram()
-        for scored in scorer.score(blocks):
-            summary.add(scored)
-            if terms and scored.losses is not None:
-                terms.add(scored.block, summary.scaled(scored.losses))
-            if histogram and scored.losses is not None:
-                histogram.add(summary.scaled(scored.losses))
-        summary.check()
-        if terms:
-            terms.save()
-        if histogram:
-            histogram.save(Path(args.plot), report.headline(summary))
+def _check_flags(args: argparse.Namespace, loss: Loss) -> None:
+    for flag in ("run", "cluster", "id"):
+        if getattr(args, flag) is not None:
+            loss.require_rows(f"--{flag}")
+    if loss.is_measure:
+        flags.refuse(args, ["worst", "terms", "plot"], f"needs each row's loss, and {loss.name} has none")
+    elif loss.rows_interact or loss.option("reduction") != "mean":
+        flags.refuse(args, ["confidence"], "needs a mean over independent rows, and this is none")
+    if loss.description["name"] == "auc":
+        flags.refuse(
+            args, ["max"], "is for a loss, but a higher auc is better; `lossd compare` has a gate for it"
+        )
 
 
-def _with_progress(source: Source, rows: Rows) -> Any:
-    if not sys.stderr.isatty():
-        yield from rows
-        return
-    from tqdm import tqdm
-
-    piped = source.progress() is None
-    shape = "{desc} {elapsed}" if piped else "{percentage:3.0f}% {bar} {desc} {elapsed}<{remaining}"
-    with tqdm(total=100, bar_format=shape, leave=False, miniters=0) as bar:
-        for block in rows:
-            bar.set_description_str(f"{rows.used:,} rows", refresh=False)
-            bar.update(min(100 * (source.progress() or 0), 100) - bar.n)
-            yield block
+def _map_keys(args: argparse.Namespace, table: Table) -> Keys:
+    keys = map_keys(table, args.by, args.cluster, args.id)
+    if args.show:
+        keys.shown = [column for value in args.show for column in find(f"--show {value}", value, table)]
+    elif (args.worst or args.terms) and not keys.id and len(ids := matching("id", table.names)) == 1:
+        keys.shown = ids
+    return keys
 
 
-def _check_paths(args: argparse.Namespace) -> None:
-    """Fail now, not after a server has started and a long file has been read."""
-    source = Path(args.file)
-    if args.file == "-" and sys.stdin.isatty():
-        raise CommandError("FILE is -, but nothing is piped in")
-    if args.file != "-" and not source.exists():
-        piped = "; to read standard input, give - as FILE" if "=" in args.file else ""
-        raise CommandError(f"there is no file {args.file!r}{piped}")
-    for flag, suffixes in _OUTPUTS.items():
-        if (name := getattr(args, flag)) is None:
-            continue
-        path = Path(name)
-        if path.suffix.lower() not in suffixes or name == "-":
-            raise CommandError(f"--{flag} {name}: name a {', '.join(filter(None, suffixes))} file")
-        if path.is_dir() or not path.parent.is_dir():
-            raise CommandError(f"--{flag} {name}: name a file in a directory that exists")
-        same = path.exists() and source.exists() and path.samefile(source)
-        if same or (path.suffix.lower() == ".parquet" and path.resolve().is_relative_to(source.resolve())):
-            raise CommandError(f"--{flag} {name} would write over the input")
+def _gather(
+    args: argparse.Namespace, scorer: Scorer, rows: Rows, blocks: Iterator[Block], stack: ExitStack
+) -> Outcome:
+    """What only some flags need is imported only for them, since start-up is much of a run's time."""
+    loss, confidence = scorer.loss, args.confidence or flags.CONFIDENCE
+    standouts = Standouts(scorer.model, args.worst or 0)
+    work = stack.enter_context(workspace())
+    slices: Any
+    if loss.is_measure or rows.keys.id or rows.keys.cluster:
+        from lossd.cli.eval.kept_rows import KeptRows
 
+        slices = stack.enter_context(closing(KeptRows(work, scorer, rows, args.file, args.run)))
+    else:
+        slices = Slices(scorer, rows.keys.by)
+    terms = histogram = None
+    if args.terms:
+        from lossd.cli.eval.terms_file import TermsFile
 
-def _refuse_unknown_names(client: Any, request: Request) -> None:
-    """The server words this best: it knows the nearest names, and other libraries' names."""
-    for name in request.unknown:
-        if name in ("class", "labels", "label_names", "class_names"):
-            raise CommandError(
-                f"{name} is not a name here; write target=COLUMN, and classes=cat,dog for text labels"
-            )
-        client.loss(request.loss["name"], **{**request.loss["example"], name: 0})
-        raise CommandError(f"{request.loss['name']} has no input or option {name!r}")
+        terms = stack.enter_context(closing(TermsFile(Path(args.terms), rows.keys.columns)))
+    if args.plot:
+        from lossd.cli.eval.plot import Histogram
+
+        histogram = Histogram()
+
+    def score(block: Block) -> tuple[Block, Any]:
+        return block, None if loss.is_measure else scorer.score(block)
+
+    for block, result in work.map(score, [joined(list(blocks))] if loss.rows_interact else blocks):
+        slices.add(block, result)
+        if result and not math.isfinite(result.sum):
+            standouts.note_infinite(block, result.sums)
+        if args.worst or terms or histogram:
+            losses = result.sums * scale if (scale := loss.option("scale")) else np.zeros(len(block))
+            if args.worst:
+                standouts.note_worst(block, losses)
+            if terms:
+                terms.add(block, losses)
+            if histogram:
+                histogram.add(losses)
+    outcome = Outcome(loss, rows, slices.slices(confidence), confidence, slices.penalty, standouts)
+    if terms:
+        terms.save()
+    if histogram:
+        histogram.save(Path(args.plot), outcome.headline())
+    return outcome

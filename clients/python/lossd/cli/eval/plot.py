@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import StrMethodFormatter
 
-from lossd.cli.terminal import printable
+from lossd.report.text import printable
 
 _DROPPED_BITS = 12  # a float32's first 20 bits make a million fine bins, each 0.05% wide
 _BARS = 60

@@ -12,10 +12,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from lossd.cli.eval.blocks import Block
-from lossd.cli.eval.cells import as_text
-from lossd.cli.eval.mapping import Mapping
-from lossd.cli.eval.report import json_number
+from lossd.cli.scoring.blocks import Block
+from lossd.cli.scoring.labels import as_text
+from lossd.cli.terminal import for_json
 
 _FORMULA = r"^(\s*[-=+@＝＋－＠])"
 
@@ -23,10 +22,10 @@ _FORMULA = r"^(\s*[-=+@＝＋－＠])"
 class TermsFile:
     """Written aside and copied by `save`, so that a failed run leaves an earlier file as it was."""
 
-    def __init__(self, path: Path, mapping: Mapping) -> None:
+    def __init__(self, path: Path, columns: list[str]) -> None:
         self._path = path
         self._suffix = path.suffix.lower()
-        self._columns = list(dict.fromkeys([*mapping.shown, *([mapping.by] if mapping.by else [])]))
+        self._columns = columns
         self._aside = tempfile.TemporaryFile()  # noqa: SIM115
         self._writer: Any = None
 
@@ -38,7 +37,7 @@ class TermsFile:
         rows = pa.table([block.rows, *texts, losses], names)
         if self._suffix == ".jsonl":
             for row in rows.to_pylist():
-                row["loss"] = json_number(row["loss"])
+                row["loss"] = for_json(row["loss"])
                 self._aside.write(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE))
         else:
             self._writer = self._writer or self._open(rows.schema)

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from lossd.cli.eval.readers.table import CHUNK_CHARACTERS, Batch, Table, matching, no_rows
+from lossd.cli.formats.table import CHUNK_CHARACTERS, Batch, Table, matching, no_rows
 from lossd.cli.terminal import CommandError
 
 _DELIMITERS = "\t;,|"

@@ -15,11 +15,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from lossd.cli.eval.readers import parquet
-from lossd.cli.eval.readers.arrays import NpzTable, SafetensorsTable
-from lossd.cli.eval.readers.delimited import DelimitedTable
-from lossd.cli.eval.readers.json_lines import JsonTable
-from lossd.cli.eval.readers.table import Table, open_text
+from lossd.cli.formats import parquet
+from lossd.cli.formats.table import Table, open_text
 from lossd.cli.terminal import CommandError
 
 _SAFETENSORS = re.compile(rb".{4}\0{4}\{", re.DOTALL)
@@ -61,16 +58,20 @@ class Source:
             return self._recognise(gzip.GzipFile(fileobj=stream), wanted, encoding)
         if start.startswith(parquet.MAGIC):
             return parquet.ParquetTable([parquet.Part(self._on_disk(stream), None, {})])
+        from lossd.cli.formats import arrays, delimited, json_lines  # late, as Parquet is read in less time
+
         if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-            return NpzTable(self._on_disk(stream))
+            return arrays.NpzTable(self._on_disk(stream))
         if _SAFETENSORS.match(start):
-            return SafetensorsTable(self._on_disk(stream))
+            return arrays.SafetensorsTable(self._on_disk(stream))
         for magic, what in _UNREAD.items():
             if start.startswith(magic):
                 raise CommandError(f"the file is {what}")
         text = open_text(stream, encoding)
         head = (text.read(_HEAD_CHARACTERS) + text.readline()).removeprefix("\ufeff")
-        return JsonTable(head, text) if _JSON.match(head) else DelimitedTable(head, text, wanted)
+        if _JSON.match(head):
+            return json_lines.JsonTable(head, text)
+        return delimited.DelimitedTable(head, text, wanted)
 
     def _on_disk(self, stream: Any) -> Any:
         """These formats are read out of order, which a pipe does not allow."""

@@ -1,17 +1,16 @@
 """Cells as numbers or as text, whatever type the file gave them."""
 
-import unicodedata
 from collections.abc import Callable, Mapping
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from lossd.cli.eval.readers.table import Cells
+from lossd.cli.formats import compute as pc
+from lossd.cli.formats.table import Cells
 from lossd.cli.terminal import CommandError
 from lossd.tensors import DTYPES
 
-_PADDING = " \t\n\r\0\xa0\u202f\u2009\u3000\u200b\ufeff"
+PADDING = " \t\n\r\0\xa0\u202f\u2009\u3000\u200b\ufeff"
 _GROUP_MARKS = " '’\xa0\u202f\u2009"
 _OTHER_MARK = {".": ",", ",": "."}
 _ENOUGH_VOTES = 1000
@@ -40,11 +39,11 @@ class NumberReader:
             if not is_text(cells) or sum(votes.values()) > _ENOUGH_VOTES:
                 continue
             text = _tidy_numbers(as_arrow(cells))
-            point, comma = (_mask(pc.match_substring_regex(text, _number_pattern(m))) for m in ".,")
+            point, comma = (as_mask(pc.match_substring_regex(text, _number_pattern(m))) for m in ".,")
             votes["."] += int((point & ~comma).sum())
             votes[","] += int((comma & ~point).sum())
             for mark in _OTHER_MARK:
-                unsure = np.flatnonzero(point & comma & _mask(pc.match_substring(text, mark)))
+                unsure = np.flatnonzero(point & comma & as_mask(pc.match_substring(text, mark)))
                 doubts += [(mark, name, int(index), text[index].as_py()) for index in unsure[:1]]
         usual = "," if self._delimiter == ";" else "."
         if any(votes.values()):
@@ -92,14 +91,14 @@ class NumberReader:
             except pa.ArrowInvalid:
                 pass
         text = _tidy_numbers(cells)
-        if 2 * _mask(pc.starts_with(text, "[")).sum() > len(text):  # lists, as pandas writes them to CSV
+        if 2 * as_mask(pc.starts_with(text, "[")).sum() > len(text):  # lists, as pandas writes them to CSV
             inner = pc.if_else(pc.ends_with(text, "]"), pc.utf8_trim(text, '[] "'), None)
             return NumberReader(".", None).read(name, pc.split_pattern_regex(inner, r'"?(\s*,\s*|\s+)"?'))
         valid = pc.if_else(pc.match_substring_regex(text, _number_pattern(mark)), text, None)
         plain = pc.replace_substring_regex(valid, f"[{_OTHER_MARK[mark]}{_GROUP_MARKS}]", "")
         values = np.array(_floats(pc.replace_substring(plain, ",", ".")))
-        values[_mask(pc.equal(text, "true"))] = 1
-        values[_mask(pc.equal(text, "false"))] = 0
+        values[as_mask(pc.equal(text, "true"))] = 1
+        values[as_mask(pc.equal(text, "false"))] = 0
         return values
 
     def _read_lists(self, name: str, cells: pa.Array) -> np.ndarray:
@@ -146,37 +145,8 @@ def is_text(cells: Cells) -> bool:
     return bool(pa.types.is_string(as_arrow(cells.slice(0, 0)).type))
 
 
-def as_labels(name: str, cells: Cells) -> tuple[list[str | None], np.ndarray]:
-    """The distinct texts among the cells, with None for a missing one, and each cell's index into them."""
-    encoded = _single_values(name, cells).dictionary_encode(null_encoding="encode")
-    labels = encoded.dictionary.cast(pa.string()).to_pylist()
-    if is_text(cells):
-        labels = [tidy_label(label or "") for label in labels]
-    return labels, np.from_dlpack(encoded.indices)
-
-
-def as_text(name: str, cells: Cells) -> pa.Array:
-    text = pc.utf8_trim(_single_values(name, cells).cast(pa.string()), _PADDING)
-    return pc.if_else(pc.equal(text, ""), None, text)
-
-
-def _single_values(name: str, cells: Cells) -> pa.Array:
-    if not is_single(cells):
-        raise CommandError(f"the column {name} holds several values in each row, so it can't label them")
-    cells = as_arrow(cells)
-    if pa.types.is_floating(cells.type):
-        return pc.if_else(pc.is_nan(cells), None, cells)
-    return cells.cast(pa.string()) if pa.types.is_null(cells.type) else cells
-
-
-def tidy_label(text: str) -> str | None:
-    if text.startswith(' "') and text.endswith('"'):  # a space after the delimiter hid its quotes
-        text = text[2:-1]
-    return unicodedata.normalize("NFC", text.strip(_PADDING)) or None
-
-
 def _tidy_numbers(cells: pa.Array) -> pa.Array:
-    return pc.replace_substring(pc.ascii_lower(pc.utf8_trim(cells, _PADDING + '"')), "−", "-")
+    return pc.replace_substring(pc.ascii_lower(pc.utf8_trim(cells, PADDING + '"')), "−", "-")
 
 
 def _is_list(kind: pa.DataType) -> bool:
@@ -188,5 +158,5 @@ def _floats(cells: pa.Array) -> np.ndarray:
     return np.asarray(floats.to_numpy(zero_copy_only=False)) if floats.null_count else np.from_dlpack(floats)
 
 
-def _mask(flags: pa.Array) -> np.ndarray:
+def as_mask(flags: pa.Array) -> np.ndarray:
     return np.asarray(_floats(flags) == 1)

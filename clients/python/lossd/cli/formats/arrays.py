@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from lossd import safetensors
-from lossd.cli.eval.readers.table import BATCH_VALUES, Batch, Table
+from lossd.cli.formats.table import BATCH_VALUES, Batch, Table
 from lossd.cli.terminal import CommandError
 
 

@@ -6,23 +6,28 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from lossd.cli.eval.cells import as_arrow
-from lossd.cli.eval.readers.table import Cells
+from lossd.cli.formats.table import Cells
+from lossd.cli.scoring.cells import as_arrow
 
 
 @dataclass
 class Block:
     inputs: dict[str, np.ndarray]
     cells: dict[str, Cells]  # the columns as the file has them
-    rows: np.ndarray  # counted from 1, without the header and empty rows
+    numbering: range | np.ndarray  # counted from 1, without the header and empty rows
     lines: np.ndarray | None = None
     part: tuple[str, int] | None = None  # a directory's file, and the number of rows before it
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.numbering)
+
+    @property
+    def rows(self) -> np.ndarray:
+        rows = self.numbering
+        return np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
 
     def place(self, index: int) -> str:
-        row = self.rows[index]
+        row = self.numbering[index]
         if self.lines is not None:
             return f"row {row} (line {self.lines[index]})"
         return f"row {row} (row {row - self.part[1]} of {self.part[0]})" if self.part else f"row {row}"
@@ -35,7 +40,7 @@ class Block:
                 name: c[indices] if isinstance(c, np.ndarray) else c.take(indices)
                 for name, c in self.cells.items()
             },
-            rows=self.rows[indices],
+            numbering=self.rows[indices],
             lines=None if self.lines is None else self.lines[indices],
         )
 

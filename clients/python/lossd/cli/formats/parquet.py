@@ -1,5 +1,6 @@
 """A Parquet file, or a directory of parts as Spark, Dask and Arrow write them."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lossd.cli.eval.readers.table import BATCH_VALUES, Batch, Cells, Table
+from lossd.cli.formats.table import BATCH_VALUES, Batch, Cells, Table
 from lossd.cli.terminal import CommandError
 
 MAGIC = b"PAR1"
@@ -21,10 +22,10 @@ class Part(NamedTuple):
     name: str | None
     partitions: dict[str, str | None]  # the columns that folders such as region=north stand for
 
-    def open(self) -> pq.ParquetFile:
+    def open(self, coded: Sequence[str] = ()) -> pq.ParquetFile:
         try:
             # With a buffer, a large row group is streamed instead of being read whole.
-            return pq.ParquetFile(self.file, buffer_size=1 << 16, pre_buffer=False)
+            return pq.ParquetFile(self.file, buffer_size=1 << 16, pre_buffer=False, read_dictionary=coded)
         except (pa.ArrowException, OSError) as error:
             raise CommandError(f"{self.name or 'the file'} is damaged or cut short: {error}") from None
 
@@ -44,6 +45,8 @@ class ParquetTable(Table):
             folders = [name for name in names if name not in present]
             if lacking := [name for name in folders if name not in part.partitions]:
                 raise CommandError(f"{part.name} has no column {lacking[0]}")
+            if coded := _with_few_texts(file, stored):
+                file = part.open(coded)
             done = 0
             for rows in file.iter_batches(_batch_size(file, stored), columns=stored, use_threads=False):
                 size = rows.num_rows
@@ -82,11 +85,30 @@ def _natural_order(path: Path) -> list[str]:
     return [piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"(\d+)", str(path))]
 
 
+def _with_few_texts(file: pq.ParquetFile, names: Sequence[str]) -> list[str]:
+    """The columns of text that take under four bytes a cell. They are far quicker to read as codes."""
+    return [
+        leaf.path_in_schema
+        for leaf in _leaves(file)
+        if leaf.path_in_schema in names
+        and leaf.physical_type == "BYTE_ARRAY"
+        and leaf.total_uncompressed_size < 4 * leaf.num_values
+    ]
+
+
+def _leaves(file: pq.ParquetFile) -> list[pq.ColumnChunkMetaData]:
+    """The first row group's columns, which stand for all."""
+    groups = [file.metadata.row_group(0)] if file.metadata.num_row_groups else []
+    return [group.column(i) for group in groups for i in range(group.num_columns)]
+
+
 def _batch_size(file: pq.ParquetFile, names: Sequence[str]) -> int:
     """Rows that hold about `BATCH_VALUES` values, though a cell may be a long list."""
     if not file.metadata.num_row_groups:
         return 1
     group, wanted = file.metadata.row_group(0), set(names)
-    leaves = [group.column(i) for i in range(group.num_columns)]
-    values = sum(leaf.num_values for leaf in leaves if leaf.path_in_schema.split(".list.")[0] in wanted)
-    return max(1, BATCH_VALUES // max(values // max(group.num_rows, 1), len(names), 1))
+    values = sum(
+        leaf.num_values for leaf in _leaves(file) if leaf.path_in_schema.split(".list.")[0] in wanted
+    )
+    rows = max(1, BATCH_VALUES // max(values // max(group.num_rows, 1), len(names), 1))
+    return 1 << round(math.log2(rows))  # which divides the usual row groups, and so leaves no scraps

@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
-from lossd.cli.eval.readers.table import CHUNK_CHARACTERS, Batch, Table
+from lossd.cli.formats.table import CHUNK_CHARACTERS, Batch, Table
 from lossd.cli.terminal import CommandError
 
 _REMARKS = ("#", "//", "```")

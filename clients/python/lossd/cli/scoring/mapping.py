@@ -1,0 +1,167 @@
+"""Which of a file's columns the arguments mean."""
+
+import json
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from lossd.cli.formats.table import Table, fold, matching
+from lossd.cli.scoring.request import Loss, Request
+from lossd.cli.terminal import CommandError, listed, split
+
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+
+
+@dataclass
+class Keys:
+    """The columns that tell rows apart or group them."""
+
+    by: list[tuple[str, ...]] = field(default_factory=list)
+    cluster: str | None = None
+    id: str | None = None
+    shown: list[str] = field(default_factory=list)
+
+    @property
+    def grouping(self) -> list[str]:
+        return list(
+            dict.fromkeys(filter(None, [*(it for columns in self.by for it in columns), self.cluster]))
+        )
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, [self.id, *self.shown, *self.grouping])))
+
+
+@dataclass
+class Model:
+    """Where one model's inputs come from."""
+
+    request: Request
+    taken: dict[str, list[str]]  # each loss's inputs, the model's output first
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    constants: dict[str, list[str]] = field(default_factory=dict)  # cells that stand in place of columns
+    shared: dict[str, Any] = field(default_factory=dict)  # inputs with no axis of rows, such as class_weight
+
+    @property
+    def output(self) -> str:
+        return next(iter(self.taken.values()))[0]
+
+
+def map_keys(table: Table, by: Sequence[str] = (), cluster: str | None = None, id: str | None = None) -> Keys:
+    groupings = [tuple(dict.fromkeys(find(f"--by {value}", value, table))) for value in by]
+    return Keys(list(dict.fromkeys(groupings)), _one("--cluster", cluster, table), _one("--id", id, table))
+
+
+def map_model(request: Request, table: Table, keys: Keys) -> Model:
+    model = Model(request, {loss.name: _inputs_of(loss, request, table) for loss in request.losses})
+    values = {name: request.inputs.get(name, name) for names in model.taken.values() for name in names}
+    kinds = {name: kind for loss in request.losses for name, kind in loss.kinds.items()}
+    # A pattern such as p* does not take a column that is named for another purpose.
+    named = {
+        *keys.columns,
+        *(c for v in values.values() if not is_pattern(v) for c in _lookup(v, table.names)),
+    }
+    for name, value in values.items():
+        if kinds[name] == "shared":
+            model.shared[name] = _shared(name, value, table)
+        elif not _lookup(value, table.names) and _is_constant(name, value, request):
+            model.constants[name] = split(value)
+        else:
+            model.columns[name] = find(f"{name}={value}", value, table, named)
+    if not model.columns:
+        raise CommandError(f"no input names a column; {_available(table)}")
+    return model
+
+
+def find(argument: str, value: str, table: Table, taken: Collection[str] = ()) -> list[str]:
+    """The columns that a name, a list or a pattern stands for."""
+    columns = []
+    for piece in _pieces(value, table.names):
+        found = matching(piece, table.names)
+        if is_pattern(piece) and not any(fold(name) == fold(piece) for name in found):
+            found = [name for name in found if name not in taken]
+        elif len(found) > 1:
+            raise CommandError(f"{argument}: the file has {len(found)} such columns ({listed(found)})")
+        if len(set(found)) < len(found):
+            raise CommandError(f"{argument}: the file has two columns of one name among {listed(found)}")
+        if not found:
+            from difflib import get_close_matches
+
+            spellings = {fold(name): name for name in table.names}
+            near = "".join(
+                f" (did you mean {spellings[n]}?)" for n in get_close_matches(fold(piece), spellings, 1)
+            )
+            raise CommandError(f"{argument}: no column matches {piece!r}{near}; {_available(table)}")
+        columns += found
+    if not columns:
+        raise CommandError(f"{argument} names no column; {_available(table)}")
+    return columns
+
+
+def is_pattern(value: str) -> bool:
+    return any(character in value for character in "*?[")
+
+
+def _one(flag: str, value: str | None, table: Table) -> str | None:
+    if value is None:
+        return None
+    columns = find(f"{flag} {value}", value, table)
+    if len(columns) > 1:
+        raise CommandError(f"{flag} takes one column, but {value!r} means {listed(columns)}")
+    return columns[0]
+
+
+def _inputs_of(loss: Loss, request: Request, table: Table) -> list[str]:
+    """Those that were named, and the required ones for which the file has columns of their names."""
+    given = [name for name in request.inputs if name in loss.kinds]
+    forms = loss.description["forms"]
+    if "features" in given:
+        forms = [["features", "coefficients", *form[1:]] for form in forms]
+    most = max(len({*given} & {*form}) for form in forms)
+    forms = [form for form in forms if len({*given} & {*form}) == most]
+    for form in forms:
+        if all(name in given or matching(name, table.names) for name in form):
+            return list(dict.fromkeys([*form, *given]))
+    ways = dict.fromkeys(" ".join(f"{name}=COLUMN" for name in form if name not in given) for form in forms)
+    raise CommandError(f"{loss.name} needs {', or '.join(ways)}; {_available(table)}")
+
+
+def _is_constant(name: str, value: str, request: Request) -> bool:
+    is_class = name == "predicted_class" and value in (request.classes or ())
+    return is_class or all(_NUMBER.fullmatch(piece) for piece in split(value))
+
+
+def _lookup(value: str, names: Sequence[str]) -> list[str]:
+    return [column for piece in _pieces(value, names) for column in matching(piece, names)]
+
+
+def _pieces(value: str, names: Sequence[str]) -> list[str]:
+    return [value] if any(fold(name) == fold(value) for name in names) else split(value)
+
+
+def _available(table: Table) -> str:
+    names = [name[:40] for name in table.names if name]
+    numbers = table.delimiter and any(re.fullmatch(r"-?\d*[.,]\d+", name) for name in names)
+    return f"the file's columns are {listed(names, 30)}" + (" (is its header missing?)" if numbers else "")
+
+
+def _shared(name: str, text: str, table: Table) -> Any:
+    """Numbers, a stored tensor's ref, or an array of the file."""
+    if text.startswith("sha256:"):
+        return text
+    for column in matching(text, table.names)[:1] if not re.match(r"[-+.\d\[]", text) else ():
+        if (array := table.whole(column)) is not None:
+            return array
+    try:
+        if text.lstrip().startswith("["):
+            return np.array(json.loads(text), np.float64)
+        numbers = np.array([float(piece) for piece in text.split(",")])
+    except (ValueError, TypeError):
+        raise CommandError(
+            f"{name} is the same for all rows, so it takes numbers ({name}=1,2.5), nested lists, "
+            f"a stored tensor's ref or an array of an .npz or safetensors file, not {text!r}"
+        ) from None
+    return numbers if len(numbers) > 1 or name == "coefficients" else numbers[0].item()
