@@ -160,6 +160,15 @@ def test_the_page_follows_its_address_and_keeps_what_was_typed(visit):
     expect(field(page, "delta")).to_have_value("")
 
 
+def test_numbers_too_long_for_an_address_survive_a_reload(visit):
+    page = visit("/?loss=l1_penalty")
+    paste(page, "coefficients", "1.000000000000000000000000000000000000000000000000\n" * 2500)
+    expect(page.locator("#sums")).to_contain_text("2500")
+    assert len(page.url) < 100
+    page.reload()
+    expect(page.locator("#sums")).to_contain_text("2500")
+
+
 def test_an_address_may_name_no_loss_or_the_plots(visit):
     page = visit("/?loss=hubr")
     expect(page.locator("#summary")).to_contain_text("did you mean huber")

@@ -15,7 +15,14 @@ def test_it_finds_a_loss_and_shows_its_schema_and_all_of_a_reply(visit):
     search.fill("gradient/hinge")
     page.get_by_text("/v1/gradient/hinge", exact=True).click()
     page.locator("textarea").fill('{"prediction": [-1], "target": [1]}')
-    page.get_by_role("button", name="Execute").click()
+    held = []
+    page.route("**/hinge", lambda route: held.append(route))
+    with page.expect_request("**/hinge"):
+        page.get_by_role("button", name="Execute").click()
+    expect(page.get_by_role("button", name="Execute")).to_be_disabled()  # so no reply overtakes another
+    while not held:
+        page.wait_for_timeout(20)
+    held[0].continue_()
     expect(page.locator(".live-responses-table")).to_contain_text('"value": 2')
     page.get_by_role("tab", name="Schema").first.click()
     expect(page.locator(".opblock-section-request-body")).to_contain_text("squared")

@@ -119,6 +119,26 @@ def test_the_examples_with_a_ref_work_once_the_tensor_is_stored(document, send):
     send("delete", "/v1/tensors/{ref}")
 
 
+def test_runs_fit_their_schemas(document, send):
+    run = "/v1/runs/{run}"
+    (definition,), (rows,) = examples(document, run, "put"), examples(document, f"{run}/rows")
+    send("put", run, definition)
+    send("post", f"{run}/rows", rows)
+    send("put", run, {"losses": ["mae"]}, 409)
+    assert send("post", f"{run}/rows", rows | {"target": [1, 0, 7, 1]}, 400)["error"]["index"] == [2]
+    losses = ["binary_cross_entropy", {"loss": "brier", "name": "b"}, "auc", "calibration_error"]
+    for name, probabilities in ("schema-a", [0.5] * 4), ("schema-b", [0, 0.1, 0.2, 0.9]):
+        send("put", run, {"losses": losses}, run=name)
+        send("post", f"{run}/rows", rows | {"probabilities": probabilities}, run=name)
+    for paired in {}, {"baseline": "schema-a"}:
+        assert len(send("get", f"{run}/report", run="schema-b", by="region", **paired)["slices"]) == 3
+        assert send("get", f"{run}/rows", run="schema-b", worst=2, **paired)["rows"][0]["value"] == "Infinity"
+    send("get", "/v1/runs", limit=1)
+    for name in "model-a", "schema-a", "schema-b":
+        send("get", run, run=name)
+        send("delete", run, run=name)
+
+
 def test_the_inference_protocol_fits_its_schemas(document, send):
     paths = [path for path in document["paths"] if path.startswith("/v2")]
     assert "/v2/models/{name}/infer" in paths

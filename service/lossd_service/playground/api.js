@@ -31,9 +31,11 @@ export async function fetchText(path, signal, call) {
     throw new ServiceError({ code: "UNAVAILABLE", message: "The server did not answer." });
   }
   if (reply.ok) return text;
-  const stated = reply.headers.get("Content-Type") === "application/json" && JSON.parse(text).error;
+  const isJson = reply.headers.get("Content-Type") === "application/json";
+  const stated = isJson && JSON.parse(text).error;
+  if (stated?.message) throw new ServiceError(stated);
   const code = GATEWAY_FAILURES.includes(reply.status) ? "UNAVAILABLE" : "UNKNOWN";
-  throw new ServiceError(stated || { code, message: `The server answered ${reply.status} ${reply.statusText}.` });
+  throw new ServiceError({ code, message: `The server answered ${reply.status} ${reply.statusText}.` });
 }
 
 export const request = async (path, signal, call) => JSON.parse(await fetchText(path, signal, call));

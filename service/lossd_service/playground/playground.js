@@ -71,8 +71,9 @@ function show(place) {
 /** Goes on to another place, so that Back returns to this one. */
 function visit(change) {
   history.replaceState(null, "", addressOf(state.place));
-  history.pushState(null, "", addressOf({ ...state.place, atPlots: false, ...change }));
-  show(readAddress());
+  const place = { ...state.place, atPlots: false, ...change };
+  history.pushState(null, "", addressOf(place));
+  show(place);
 }
 
 function edit({ target }) {

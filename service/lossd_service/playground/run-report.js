@@ -5,14 +5,13 @@ import { liveTask, task } from "./connection.js";
 import { byId, element, showMessage } from "./dom.js";
 import { describeRun, listRuns } from "./run-list.js";
 
+const CHOICES = ["baseline", "by", "cluster", "confidence", "same_targets"];
 const pathOf = (run) => `v1/runs/${encodeURIComponent(run)}`;
 const state = { name: "", others: [], columns: [], version: null, file: null, drawnChoices: null };
 
-function chosen() {
-  const query = new URLSearchParams(location.search);
-  query.delete("run");
-  return query;
-}
+/** The report's query. Mail and chat programs add words of their own to a link, which the server would refuse. */
+const chosen = () =>
+  new URLSearchParams([...new URLSearchParams(location.search)].filter(([name, value]) => value && CHOICES.includes(name)));
 
 /** A report is dear and a description cheap, so the report is fetched only when a run has changed. */
 async function load(signal) {

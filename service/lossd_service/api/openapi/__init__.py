@@ -6,7 +6,7 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from pydantic.json_schema import models_json_schema
 
-from lossd_service.api.openapi import calls, oip, schemas
+from lossd_service.api.openapi import calls, oip, runs, schemas
 from lossd_service.api.openapi.operations import add_errors
 
 _DESCRIPTION = """\
@@ -20,7 +20,7 @@ _TAGS = {
     "catalogue": "What each loss takes",
     "batches": "Many calls in one request",
     "stored tensors": "Sent once, and then named by a ref",
-    "runs": "A model's losses row by row, and reports on them",
+    runs.TAG: "A model's losses row by row, and reports on them",
     oip.TAG: "The Open Inference Protocol, as Triton and KServe speak it. Each loss is a model",
     "operations": "Health, limits and metrics",
 }
@@ -31,7 +31,7 @@ def describe_api(app: FastAPI, needs_key: bool) -> dict[str, Any]:
     document = get_openapi(
         title="lossd", version=app.version, description=_DESCRIPTION, routes=app.routes, tags=tags
     )
-    models = [schemas.Error, *calls.MODELS, *oip.MODELS]
+    models: list[Any] = [schemas.Error, *calls.MODELS, *runs.MODELS, *oip.MODELS]
     _, described = models_json_schema(
         [(model, "validation") for model in models], ref_template="#/components/schemas/{model}"
     )
@@ -42,7 +42,7 @@ def describe_api(app: FastAPI, needs_key: bool) -> dict[str, Any]:
     components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     document["security"] = [{"key": []}] if needs_key else [{}, {"key": []}]
 
-    for part in (calls, oip):
+    for part in (calls, runs, oip):
         part.add_to(document)
     for path, operations in document["paths"].items():
         for method, operation in operations.items():

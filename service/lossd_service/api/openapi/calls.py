@@ -100,7 +100,7 @@ def add_to(document: Json) -> None:
     paths["/v1/batch"] = {"post": _batch_operation()}
     upload = body("Upload", {"A target": {"target": _STORED}}, safetensors.CONTENT_TYPE)
     paths["/v1/tensors"]["post"]["requestBody"] = upload
-    for operation in paths["/v1/tensors/{ref}"].values():
+    for operation in (*paths["/v1/tensors/{ref}"].values(), paths["/v1/tensors/{ref}/data"]["get"]):
         operation["parameters"][0]["example"] = _STORED_REF
 
 
