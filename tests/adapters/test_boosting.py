@@ -162,7 +162,7 @@ def test_losses_with_no_hessian_learn(client, loss, options):
 
 
 def test_derivatives_are_per_row_and_weighted(client, monkeypatch):
-    monkeypatch.setattr(boosting, "_ELEMENTS_A_CALL", 2)
+    monkeypatch.setattr(boosting.callbacks, "_ELEMENTS_A_CALL", 2)
     arguments = np.array([0, 0, np.nan]), np.array([0.5, -4, 1]), np.array([2, 3, 0])
     gradient, hessian = boosting.xgboost_objective(client, "huber", curvature="exact")(*arguments)
     assert (gradient.tolist(), hessian.tolist()) == ([1, -3, 0], [2, 0, 0])

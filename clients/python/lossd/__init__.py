@@ -23,8 +23,9 @@ if TYPE_CHECKING:
     from lossd.client.local import local
     from lossd.client.request import Call
     from lossd.client.runs import AsyncRun, Run
+    from lossd.client.sparse import Sparse
     from lossd.report import Report
-    from lossd.result import Result
+    from lossd.result import Fit, Result
     from lossd.tensors import Ref, StoredTensor
 
 # Imported on first use, so that the command line starts at once.
@@ -33,10 +34,12 @@ _HOMES = {
     "AsyncRun": "lossd.client.runs",
     "Call": "lossd.client.request",
     "Client": "lossd.client.blocking",
+    "Fit": "lossd.result",
     "Ref": "lossd.tensors",
     "Report": "lossd.report",
     "Result": "lossd.result",
     "Run": "lossd.client.runs",
+    "Sparse": "lossd.client.sparse",
     "StoredTensor": "lossd.tensors",
     "local": "lossd.client.local",
 }
@@ -49,6 +52,7 @@ __all__ = [
     "Client",
     "DataLoss",
     "DeadlineExceeded",
+    "Fit",
     "Internal",
     "InvalidArgument",
     "LossdError",
@@ -59,6 +63,7 @@ __all__ = [
     "ResourceExhausted",
     "Result",
     "Run",
+    "Sparse",
     "StoredTensor",
     "Unauthenticated",
     "Unavailable",

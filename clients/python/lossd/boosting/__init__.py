@@ -1,44 +1,14 @@
 """XGBoost and LightGBM on any loss, through their native and scikit-learn interfaces alike."""
 
-import enum
-import math
 from collections.abc import Mapping
-from typing import Any, Literal, Self, get_args
-
-import numpy as np
+from typing import Any
 
 from lossd.boosting import settings
-from lossd.boosting.curvature import log_link_curvature, per_row, secant_curvature
+from lossd.boosting.callbacks import Curvature, _Booster, _Metric, _Objective  # saved models name these
 from lossd.client.blocking import Client
 from lossd.client.request import refuse
-from lossd.errors import InvalidArgument
 
 __all__ = ["fit", "lightgbm_metric", "lightgbm_objective", "train", "xgboost_metric", "xgboost_objective"]
-
-Curvature = Literal["learning", "exact", "built-in"]
-
-_RAW_OUTPUTS = ("log_prediction", "logits", "prediction")  # a raw margin is the first that a loss has
-_ELEMENTS_A_CALL = 1 << 21
-_START_STEPS = 50
-_POISSON_STEP = 0.7
-# The boosters' own objectives over our losses, in gradient and in Hessian. They damp Poisson's steps.
-_BUILT_IN = {
-    "mse": (0.5, 0.5),
-    "gamma": (0.5, 0.5),
-    "tweedie": (0.5, 0.5),
-    "poisson": (0.5, math.exp(_POISSON_STEP) / 2),
-}
-
-
-class _Booster(enum.Enum):
-    """Each with the curvature that a mean row needs, for a leaf of 20 rows to pass its default limit."""
-
-    XGBOOST = 0.05
-    LIGHTGBM = 1e-3
-
-    def softmax_factor(self, classes: int) -> float:
-        """Its own softmax objective's curvature, over p(1 − p)."""
-        return 2.0 if self is _Booster.XGBOOST else classes / (classes - 1)
 
 
 def fit(
@@ -82,7 +52,7 @@ def train(
 
 def _callbacks(
     client: Client, loss: str, options: Mapping[str, Any], booster: _Booster, parameters: Mapping[str, Any]
-) -> "tuple[_Objective, _Metric]":
+) -> tuple[_Objective, _Metric]:
     refuse(parameters, "a custom objective, unlike `scale_pos_weight`,", "is_unbalance", "unbalance")
     options = dict(options)
     curvature = options.pop("curvature", "built-in")
@@ -93,7 +63,7 @@ def _callbacks(
 
 def xgboost_objective(
     client: Client, loss: str, *, curvature: Curvature = "learning", **options: Any
-) -> "_Objective":
+) -> _Objective:
     """For `xgboost.train(obj=…)` and `XGBRegressor(objective=…)`. `options` are the loss's own.
 
     Unless `curvature="exact"`, a positive stand-in replaces a Hessian that would stall or derail the booster.
@@ -103,12 +73,12 @@ def xgboost_objective(
 
 def lightgbm_objective(
     client: Client, loss: str, *, curvature: Curvature = "learning", **options: Any
-) -> "_Objective":
+) -> _Objective:
     """For `lightgbm.train({"objective": …})` and `LGBMRegressor(objective=…)`, as `xgboost_objective`."""
     return _Objective(client, loss, options, _Booster.LIGHTGBM, curvature)
 
 
-def xgboost_metric(client: Client, loss: str, *, output: str | None = None, **options: Any) -> "_Metric":
+def xgboost_metric(client: Client, loss: str, *, output: str | None = None, **options: Any) -> _Metric:
     """For `xgboost.train(custom_metric=…)` and `XGBRegressor(eval_metric=…)`.
 
     Under a custom objective, a booster hands over raw margins. Under a built-in one it applies its link
@@ -117,155 +87,6 @@ def xgboost_metric(client: Client, loss: str, *, output: str | None = None, **op
     return _Metric(client, loss, options, _Booster.XGBOOST, output)
 
 
-def lightgbm_metric(client: Client, loss: str, *, output: str | None = None, **options: Any) -> "_Metric":
+def lightgbm_metric(client: Client, loss: str, *, output: str | None = None, **options: Any) -> _Metric:
     """For `lightgbm.train(feval=…)` and `LGBMRegressor.fit(eval_metric=…)`, as `xgboost_metric`."""
     return _Metric(client, loss, options, _Booster.LIGHTGBM, output)
-
-
-class _Callback:
-    def __init__(self, client: Client, loss: str, options: dict[str, Any], output: str | None = None) -> None:
-        refuse(options, "a booster", "wrt", "keep_axes", "target", "sample_weight", reduction="none")
-        self.client, self.options, self.description = client, options, client.describe(loss)
-        self.__name__ = loss  # XGBoost's scikit-learn interface names a metric by it
-        offered = [form[0] for form in self.description["forms"]]
-        usable = [name for name in ([output] if output else _RAW_OUTPUTS) if name in offered]
-        if not usable:
-            wanted = f"`{output}`" if output else "raw margins"
-            raise InvalidArgument(f"{loss} takes `{offered[0]}`, not a booster's {wanted}", "loss")
-        self.output = usable[0]
-
-    def __deepcopy__(self, _: object) -> Self:
-        """LightGBM and scikit-learn copy their parameters. Nothing here changes, so all share one client."""
-        return self
-
-    def __repr__(self) -> str:
-        return f"lossd.boosting({self.__name__!r})"
-
-    def inputs(self, first: Any, second: Any, weight: Any) -> dict[str, np.ndarray]:
-        """Native interfaces pass (margins, data set), and scikit-learn's (target, margins, weight)."""
-        native = hasattr(second, "get_label")
-        margins, target, weight = (
-            (first, second.get_label(), second.get_weight()) if native else (second, first, weight)
-        )
-        margins, target = np.asarray(margins), np.asarray(target)
-        if margins.ndim == 1 and self.description["term"] == "row":
-            raise InvalidArgument(
-                f"{self.__name__} needs a margin for each class, but the booster has one a row: "
-                "set its `num_class`, or for two classes use `binary_cross_entropy`",
-                self.output,
-            )
-        # XGBoost flattens several targets.
-        inputs = {
-            self.output: margins,
-            "target": target.reshape(margins.shape) if target.size == margins.size else target,
-        }
-        return inputs if weight is None or not len(weight) else inputs | {"sample_weight": np.asarray(weight)}
-
-
-class _Metric(_Callback):
-    def __init__(
-        self, client: Client, loss: str, options: dict[str, Any], booster: _Booster, output: str | None
-    ) -> None:
-        super().__init__(client, loss, options, output)
-        self._is_lightgbm = booster is _Booster.LIGHTGBM
-
-    def __call__(self, first: Any, second: Any, sample_weight: Any = None) -> Any:
-        inputs = self.inputs(first, second, sample_weight)
-        value = self.client.evaluate(self.__name__, [inputs], **self.options).value
-        if self._is_lightgbm:
-            return self.__name__, value, False  # lower is better
-        return (self.__name__, value) if hasattr(second, "get_label") else value
-
-
-class _Objective(_Callback):
-    _positive_weight: float | None = None
-    _factors: tuple[float, float] | None = None
-
-    def __init__(
-        self, client: Client, loss: str, options: dict[str, Any], booster: _Booster, curvature: Curvature
-    ) -> None:
-        self._positive_weight = options.pop("scale_pos_weight", None)
-        refuse(options, "an objective, which works row by row,", "reduction", "hessian", "normalization")
-        super().__init__(client, loss, options)
-        if curvature not in get_args(Curvature):
-            raise InvalidArgument(
-                f"curvature is {curvature!r}, not one of {get_args(Curvature)}", "curvature"
-            )
-        if self.description["finish"]:
-            advice = "; train with `mse`, which has the same best model" if loss == "rmse" else ""
-            raise InvalidArgument(f"{loss} has no derivative per row{advice}", "loss")
-        self._booster, self._exact = booster, curvature == "exact"
-        self._factors = _BUILT_IN.get(loss) if curvature == "built-in" else None
-        self.max_step = _POISSON_STEP if self._factors and loss == "poisson" else None
-
-    def __call__(self, first: Any, second: Any, sample_weight: Any = None) -> tuple[np.ndarray, np.ndarray]:
-        inputs = self.inputs(first, second, sample_weight)
-        if self._positive_weight not in (None, 1):
-            if inputs[self.output].ndim > 1:
-                raise InvalidArgument("scale_pos_weight needs two classes, and one margin a row", "target")
-            factors = np.where(inputs["target"] == 1, self._positive_weight, 1.0)
-            inputs["sample_weight"] = factors * inputs.get("sample_weight", 1)
-        terms, gradient, hessian = self._derivatives(inputs)
-        if self._factors:
-            return gradient * self._factors[0], hessian * self._factors[1]
-        return self._with_curvature(inputs, terms, gradient, hessian)
-
-    def start(self, target: Any, weight: Any, classes: int) -> np.ndarray:
-        """The constant margin with the least loss, found by the steps that a tree of one leaf would take."""
-        shape = (classes,) if classes > 1 else np.shape(target)[1:] if np.size(target) > len(target) else ()
-        best = margin = np.zeros(shape)
-        least = math.inf
-        for _ in range(_START_STEPS):
-            inputs = self.inputs(target, np.full((len(target), *shape), margin), weight)
-            terms, *derivatives = self._derivatives(inputs)
-            if terms.sum() < least:
-                least, best = terms.sum(), margin
-            gradient, curvature = (it.sum(0) for it in self._with_curvature(inputs, terms, *derivatives))
-            step = np.divide(gradient, curvature, out=np.zeros(shape), where=curvature > 0)
-            if not np.isfinite(step).all() or np.abs(step).max() <= 1e-8 * np.abs(margin).max():
-                break
-            margin = np.asarray(margin - step)
-        return best
-
-    def _with_curvature(
-        self, inputs: dict[str, np.ndarray], terms: np.ndarray, gradient: np.ndarray, hessian: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        if self.description["term"] == "row" and self.output == "logits":
-            hessian *= self._booster.softmax_factor(gradient.shape[1])
-        if self._exact:
-            return gradient, hessian
-        weight = per_row(inputs.get("sample_weight", np.ones(len(gradient))), gradient) * np.ones_like(
-            gradient
-        )
-        if self.output == "log_prediction":
-            return gradient, log_link_curvature(inputs["target"], inputs[self.output], gradient, hessian)
-        secant = secant_curvature(terms, gradient, weight)
-        # A parabola's secant is twice its Hessian. The boosters' own log losses use theirs however small.
-        flat = hessian <= (0.4 * secant if self.output == "prediction" else 0)
-        curvature = np.where(flat, secant, hessian).astype(gradient.dtype, copy=False)
-        # Far from large targets, curvatures fall below what a leaf needs. A common factor changes no step.
-        mean = (
-            curvature.sum() / weight.sum()
-            if self.output == "prediction" and flat.any() and weight.any()
-            else 0
-        )
-        lift = max(1.0, self._booster.value / float(mean)) if mean else 1.0
-        return gradient * lift, curvature * lift
-
-    def _derivatives(self, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
-        """Each row's weighted terms, gradient and Hessian, undivided. A loss with no Hessian gets zeros."""
-        margins, parts = inputs[self.output], []
-        rows_interact = self.description["term"] == "call"
-        step = len(margins) if rows_interact else max(1, _ELEMENTS_A_CALL // margins[0].size)
-        options = self.options | {"reduction": "none", "hessian": self.description["hessian"] or self._exact}
-        for start in range(0, len(margins), step):
-            rows = {name: array[start : start + step] for name, array in inputs.items()}
-            try:
-                result = self.client.gradient(self.__name__, **rows, **options)
-            except InvalidArgument as error:
-                if error.field not in rows or not error.index or error.index[0] is None:
-                    raise
-                raise error.at((error.index[0] + start, *error.index[1:])) from None
-            gradient = result.gradients[self.output]
-            parts.append((result.terms, gradient, result.hessians.get(self.output, np.zeros_like(gradient))))
-        return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]

@@ -62,7 +62,7 @@ def _convert(value: Any) -> np.ndarray:
     if isinstance(value, list | tuple) and value and is_torch(value[0]):
         return np.asarray([_convert(item) for item in value])
     if hasattr(value, "toarray"):
-        raise TypeError("sparse matrices do not travel; send .toarray()")
+        raise TypeError("only `features` may be sparse; send .toarray()")
     if hasattr(value, "iloc"):
         return _from_pandas(value)
     if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):

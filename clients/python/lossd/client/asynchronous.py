@@ -9,6 +9,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import numpy as np
 
+from lossd.client import fitting
 from lossd.client.arrays import is_torch, snapshot, to_array
 from lossd.client.base import BaseClient
 from lossd.client.batch import run_batch
@@ -19,10 +20,10 @@ from lossd.client.packer import MAX_PACK_CALLS, MAX_PACK_SIZE
 from lossd.client.request import Call, Fields, Request
 from lossd.client.runs import AsyncRun, Losses, delete_run, list_runs, open_run
 from lossd.client.session import Session
+from lossd.client.sparse import Sparse, expand_sparse, to_sparse
 from lossd.client.waiting import await_steps
 from lossd.errors import InvalidArgument
-from lossd.result import Outcome, Result
-from lossd.tensors import Ref
+from lossd.result import Fit, Outcome, Result
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -63,11 +64,14 @@ class AsyncClient(BaseClient):
         """A Result or a LossdError for each call, in order. It raises only if no call got through."""
         return await await_steps(run_batch(self._session, calls, _detached))
 
-    async def put(self, tensor: Any, *, temporary: bool = False) -> Ref:
+    async def put(self, tensor: Any, *, temporary: bool = False) -> Any:
         """Stores a tensor until it is deleted or, if `temporary`, until the server needs the room."""
-        return await self._on_thread(
-            partial(self._blocking.put, temporary=temporary), snapshot(to_array(tensor, "tensor"))
-        )
+        if matrix := to_sparse(tensor):
+            indptr, indices, values = (snapshot(to_array(part, "tensor")) for part in matrix.parts)
+            tensor = Sparse(indptr, indices, values, matrix.shape)
+        else:
+            tensor = snapshot(to_array(tensor, "tensor"))
+        return await self._on_thread(partial(self._blocking.put, tensor, temporary=temporary))
 
     losses, describe = _awaitable(Calls.losses), _awaitable(Calls.describe)
     tensors, tensor = _awaitable(Calls.tensors), _awaitable(Calls.tensor)
@@ -108,6 +112,10 @@ class AsyncClient(BaseClient):
     async def delete_run(self, name: str) -> None:
         """Works also on a run that is too damaged to be opened."""
         await self._on_thread(delete_run, self._session, name)
+
+    async def fit(self, loss: str, **fields: Any) -> Fit:
+        """The linear model of `features` that minimises the loss and its `l1` and `l2` penalties."""
+        return await self._on_thread(fitting.fit, self._session, loss, _snapshots(fields))
 
     async def objective(self, loss: str, *, fit_intercept: bool = True, **fields: Any) -> "AsyncObjective":
         """Stores `features` and the other inputs, and returns a linear model's x -> (value, gradient)."""
@@ -197,7 +205,7 @@ def _detached(loss: str, gradient: bool, fields: Mapping[str, Any]) -> Request:
 
 
 def _snapshots(fields: Mapping[str, Any]) -> dict[str, Any]:
-    copies = dict(fields.items())
+    copies = dict(expand_sparse(fields).items())
     for name, value in copies.items():
         with suppress(InvalidArgument):  # raised again later, with its batch
             if isinstance(array := Fields({name: value}).tensors.get(name), np.ndarray):

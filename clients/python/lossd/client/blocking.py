@@ -4,13 +4,14 @@ from collections.abc import Iterable, Mapping
 from contextlib import closing
 from typing import Any, Self
 
+from lossd.client import fitting
 from lossd.client.base import BaseClient
 from lossd.client.calls import Calls
 from lossd.client.evaluation import Evaluation
 from lossd.client.objective import Objective
 from lossd.client.runs import Losses, Run, delete_run, list_runs, open_run
 from lossd.client.waiting import wait_for_steps
-from lossd.result import Result
+from lossd.result import Fit, Result
 
 
 class Client(BaseClient, Calls):
@@ -34,6 +35,10 @@ class Client(BaseClient, Calls):
     def delete_run(self, name: str) -> None:
         """Works also on a run that is too damaged to be opened."""
         delete_run(self._session, name)
+
+    def fit(self, loss: str, **fields: Any) -> Fit:
+        """The linear model of `features` that minimises the loss and its `l1` and `l2` penalties."""
+        return fitting.fit(self._session, loss, fields)
 
     def objective(self, loss: str, *, fit_intercept: bool = True, **fields: Any) -> Objective:
         """Stores `features` and the other inputs, and returns a linear model's x -> (value, gradient)."""

@@ -10,6 +10,7 @@ from lossd.client.arrays import to_array
 from lossd.client.batch import run_batch
 from lossd.client.request import Call, Request
 from lossd.client.session import Session
+from lossd.client.sparse import Sparse, to_sparse
 from lossd.client.waiting import wait_for_steps
 from lossd.result import Outcome, Result
 from lossd.tensors import DTYPES, Ref, StoredTensor, byte_size, checked_ref, checked_shape
@@ -39,8 +40,14 @@ class Calls:
         """One entry of `losses()`. The server is asked once."""
         return self._session.describe(loss)
 
-    def put(self, tensor: Any, *, temporary: bool = False) -> Ref:
-        """Stores a tensor until it is deleted or, if `temporary`, until the server needs the room."""
+    def put(self, tensor: Any, *, temporary: bool = False) -> Any:
+        """Stores a tensor until it is deleted or, if `temporary`, until the server needs the room.
+
+        It returns a `Ref`, or for a sparse matrix a `Sparse` of three.
+        """
+        if matrix := to_sparse(tensor):
+            indptr, indices, values = (self.put(part, temporary=temporary) for part in matrix.parts)
+            return Sparse(indptr, indices, values, matrix.shape)
         checked_shape((array := to_array(tensor, "tensor")).shape, "tensor")
         return self._session.ask(
             lambda connection, end: connection.put(array, temporary, end), array.nbytes
@@ -61,6 +68,10 @@ class Calls:
         file = self._session.ask(lambda connection, end: connection.download(stored.ref, end), size)
         return np.require(safetensors.decode(file)["tensor"], requirements=("A", "W"))
 
-    def delete(self, ref: str) -> None:
-        deadline, checked = self._session.deadline(), checked_ref(ref)
-        self._session.request_delete(lambda connection: connection.delete(checked, deadline), deadline)
+    def delete(self, ref: str | Sparse) -> None:
+        for part in dict.fromkeys(map(checked_ref, ref.parts if isinstance(ref, Sparse) else [ref])):
+            self._delete(part)
+
+    def _delete(self, ref: Ref) -> None:
+        deadline = self._session.deadline()
+        self._session.request_delete(lambda connection: connection.delete(ref, deadline), deadline)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lossd.client import sparse
 from lossd.client.geometry import Geometry, Shape
 from lossd.errors import Index
 from lossd.tensors import Ref
@@ -14,6 +15,7 @@ class Piece(NamedTuple):
     geometry: Geometry  # of the whole batch
     tensors: dict[str, Any]
     origin: Shape  # where its first term lies among the batch's
+    first_entry: int = 0  # and its first sparse feature
 
     @property
     def size(self) -> int:
@@ -21,20 +23,46 @@ class Piece(NamedTuple):
 
     def cut(self, limit: int, term_axis: int = 0) -> Iterator["Piece"]:
         """Pieces of about `limit` bytes, in the order of their terms. What cannot be cut comes whole."""
-        along = self.geometry.along(term_axis) if term_axis < self.geometry.separable_axes else None
-        if along is None or self.size <= limit or any(isinstance(self.tensors[name], Ref) for name in along):
+        if self.size <= limit or term_axis >= self.geometry.separable_axes:
             yield self
             return
-        length = max([1, *(self.tensors[name].shape[axis] for name, axis in along.items())])
+        along = self.geometry.along(term_axis)
+        is_sparse = term_axis == 0 and sparse.INDPTR in self.tensors
+        if is_sparse:
+            along.pop("features", None)
+        if any(isinstance(self.tensors[name], Ref) for name in along) or (
+            is_sparse and not sparse.can_cut(self.tensors)
+        ):
+            yield self
+            return
+        lengths = [self.tensors[name].shape[axis] for name, axis in along.items()]
+        length = max(1, *lengths, len(self.tensors[sparse.INDPTR]) - 1 if is_sparse else 1)
         step = max(1, length * limit // self.size)
         for start in range(0, length, step):
-            part = slice(start, start + step)
+            part, first_entry = slice(start, start + step), self.first_entry
             cut = {name: self.tensors[name][(slice(None),) * axis + (part,)] for name, axis in along.items()}
+            if is_sparse:
+                cut |= sparse.take_rows(self.tensors, start, start + step)
+                first_entry += int(self.tensors[sparse.INDPTR][start])
             origin = tuple(at + start * (axis == term_axis) for axis, at in enumerate(self.origin))
-            smaller = Piece(self.geometry, self.tensors | cut, origin)
+            smaller = Piece(self.geometry, self.tensors | cut, origin, first_entry)
             yield from smaller.cut(limit, term_axis + 1) if step == 1 else [smaller]
 
+    def row_in_batch(self, name: str, index: Index) -> int | None:
+        """Of an element of this piece, where that is known."""
+        if name not in sparse.PARTS:
+            return dict(enumerate(self.index_in_batch(name, index))).get(self.geometry.axis(name, 0))
+        if name == sparse.INDPTR or not sparse.can_cut(self.tensors):
+            return None
+        return (
+            sum(self.origin[:1])
+            + int(np.searchsorted(self.tensors[sparse.INDPTR], index[0] or 0, "right"))
+            - 1
+        )
+
     def index_in_batch(self, name: str, index: Index) -> Index:
+        if name in (sparse.INDICES, sparse.VALUES):
+            return (self.first_entry + (index[0] or 0), *index[1:])
         moved = list(index)
         for term_axis, start in enumerate(self.origin):
             axis = self.geometry.along(term_axis).get(name, len(index))

@@ -14,6 +14,7 @@ from lossd.client.geometry import Geometry, Shape, shared_inputs
 from lossd.client.reduction import Reduction
 from lossd.client.request import Fields, Request
 from lossd.client.session import Session, Steps
+from lossd.client.sparse import WIDTH, expand_sparse
 from lossd.client.temporary import TemporaryTensors
 from lossd.errors import InvalidArgument, LossdError, ResourceExhausted, Unavailable
 from lossd.result import Outcome, Result
@@ -97,9 +98,14 @@ class Evaluation:
             raise InvalidArgument(
                 f"the rows of {self._loss} interact, so they must all be in one batch", "loss"
             )
+        batch = expand_sparse(batch)
         fields = Fields(batch)
         tensors = self._common.tensors | fields.tensors
         for name, value in batch.items():
+            if name == WIDTH and self._options.get(name, str(value)) == str(
+                value
+            ):  # sparse features bring it
+                continue
             if name in self._option_names and value is not None:
                 raise InvalidArgument(
                     f"{name} holds for the whole data set: pass it to evaluate itself", name
@@ -207,10 +213,9 @@ class Evaluation:
         """The error with its batch and row, and with its index counted in the batch, not in the piece."""
         place = f"batch {batch}"
         if (name := error.field) and error.index and name not in self._shared:
-            index = piece.index_in_batch(name, error.index) if piece else error.index
-            error, rows = error.at(index), piece.geometry.axis(name, 0) if piece else 0
-            if rows < len(index) and index[rows] is not None:
-                place += f", row {index[rows]}"
+            if (row := piece.row_in_batch(name, error.index) if piece else error.index[0]) is not None:
+                place += f", row {row}"
+            error = error.at(piece.index_in_batch(name, error.index)) if piece else error
         elif piece and any(piece.origin) and not error.index:
             place += f", in the piece cut at row {piece.origin[0]}"
         return error.reworded(f"{place}: {error.message}")

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from lossd.client.sparse import INDPTR, PARTS
+
 Shape = tuple[int, ...]
 
 _WITH_CLASSES = ("classes", "example_classes")
@@ -31,6 +33,10 @@ class Geometry:
         self, description: Mapping[str, Any], options: Mapping[str, Any], shapes: Mapping[str, Shape]
     ) -> None:
         self.shared = shared_inputs(description)
+        if len(indptr := shapes.get(INDPTR, ())) == 1:  # sparse features count as one input, of any width
+            shapes = {name: it for name, it in shapes.items() if name not in PARTS} | {
+                "features": (indptr[0] - 1, 1)
+            }
         self._shapes = shapes
         self._class_axes: dict[str, int] = {}
         settled = with_defaults(description, options)
@@ -71,7 +77,12 @@ class Geometry:
             self.terms = shape[: ends.get(axes, -1)]
             return True
         before, after = shape[:classes], shape[classes + 1 :]
-        with_axis = [output, *like_output]
+        with_axis = [
+            output,
+            "offset",
+            *like_output,
+            *(name for name in given if given[name] == "some_classes"),
+        ]
         for name in (name for name, kind in given.items() if kind == "label"):
             if not _alike(self._shapes[name], (*before, *after)):
                 if not _alike(self._shapes[name], (*before, 1, *after)):

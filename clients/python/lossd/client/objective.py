@@ -1,5 +1,7 @@
 """A linear model's objective on stored data, as a function for `scipy.optimize.minimize`."""
 
+import itertools
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +10,7 @@ import numpy as np
 from lossd.client.arrays import to_array
 from lossd.client.calls import Calls
 from lossd.client.request import Fields, refuse
+from lossd.client.sparse import INDPTR, WIDTH
 from lossd.client.temporary import TemporaryTensors
 from lossd.errors import InvalidArgument
 from lossd.tensors import Ref
@@ -37,7 +40,7 @@ class Objective:
             raise InvalidArgument(f"l1 is {self._l1}, but must be finite and at least 0", "l1")
         self._l1_slope = self._l1 * _number(fields, "scale", 1.0)
         given = Fields(fields | {"l1": None})
-        if "features" not in given.tensors:
+        if given.tensors.keys().isdisjoint(("features", INDPTR)):
             raise InvalidArgument("an objective needs features", "features")
         if intercept is not None and not fit_intercept:
             raise InvalidArgument("intercept is a starting point, so it needs fit_intercept", "intercept")
@@ -101,14 +104,21 @@ class Objective:
             name: self._client.tensor(tensor).shape if isinstance(tensor, Ref) else tensor.shape
             for name, tensor in given.tensors.items()
         }
+        if INDPTR in shapes:
+            if WIDTH not in self._options:
+                raise InvalidArgument("sparse features need n_features, or coefficients to start from", WIDTH)
+            shapes["features"] = (math.prod(shapes[INDPTR]) - 1, int(_number(self._options, WIDTH, 0)))
         if len(shapes["features"]) < 2:
             message = f"features has the shape {shapes['features']}, but needs a row for each example: (N, D)"
             raise InvalidArgument(message, "features")
         *rows, width = shapes["features"]
         others = description["forms"][0][1:]
-        for name in others:
+        for name in (*others, "offset"):
             if len(shapes.get(name, ())) > len(rows) and shapes[name][-1] > 1:
                 return shapes[name][-1], width
+        for name, axes in itertools.chain(*description["layouts"]):
+            if axes in ("per_class", "class_pairs") and shapes.get(name):
+                return shapes[name][0], width
         kinds = {each["name"]: each["kind"] for each in description["inputs"]}
         if kinds.get("target") != "label" or "target" not in shapes:
             if not others:
@@ -116,9 +126,6 @@ class Objective:
                     "pass coefficients= as a starting point, to give their shape", "coefficients"
                 )
             return (width,)
-        for name in ("class_weight", "matrix"):
-            if shapes.get(name):
-                return shapes[name][0], width
         return self._count_classes(given), width
 
     def _count_classes(self, given: Fields) -> int:

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from lossd.client.arrays import is_torch, snapshot, to_array, to_torch
+from lossd.client.sparse import expand_sparse
 from lossd.client.transports.connection import SMALL
 from lossd.errors import InvalidArgument
 from lossd.messages import encode_call
@@ -47,7 +48,7 @@ class Fields:
         self.devices: dict[str, Any] = {}  # of the inputs that came from torch
         self.has_refs = False
         self.size = 0
-        for name, value in fields.items():
+        for name, value in (expand_sparse(fields) if "features" in fields else fields).items():
             if type(value) is np.ndarray and value.dtype in DTYPE_NAMES:
                 self.tensors[name] = value
                 self.size += value.nbytes

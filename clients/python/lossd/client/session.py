@@ -18,6 +18,7 @@ import numpy as np
 
 from lossd.client.packer import Packer
 from lossd.client.request import Request
+from lossd.client.sparse import INDPTR
 from lossd.client.threads import Threads
 from lossd.client.transports import connector
 from lossd.client.transports.connection import Connection, Disconnected, Overloaded, Untrusted
@@ -74,10 +75,14 @@ class Session:
         """Whether a call is known to be quick. Those in one message all wait for the slowest."""
         if not request.is_small or request.size <= _QUICK_SIZE:
             return request.is_small
-        if "features" in request.tensors:
-            rows = math.prod(np.shape(request.tensors["features"])[:-1])
-            if rows * np.size(request.tensors.get("coefficients", 0)) > _QUICK_PRODUCT:
-                return False
+        tensors = request.tensors
+        rows = (
+            math.prod(np.shape(tensors["features"])[:-1])
+            if "features" in tensors
+            else np.size(tensors.get(INDPTR, ()))
+        )
+        if rows * np.size(tensors.get("coefficients", ())) > _QUICK_PRODUCT:
+            return False
         return request.loss in self._descriptions and not self._descriptions[request.loss].get("superlinear")
 
     def call(self, request: Request) -> Result:

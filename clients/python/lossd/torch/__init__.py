@@ -8,6 +8,8 @@ from torch import Tensor
 
 from lossd.client.blocking import Client
 from lossd.client.request import refuse
+from lossd.client.sparse import to_sparse
+from lossd.errors import InvalidArgument
 from lossd.torch.call import RemoteCall
 
 __all__ = ["RemoteLoss"]
@@ -37,6 +39,12 @@ class RemoteLoss(torch.nn.Module):
             raise TypeError(f"RemoteLoss takes its inputs by name: ({names})")
         fields = {name: _stacked(it) for name, it in (self.options | inputs).items() if it is not None}
         refuse(fields, "RemoteLoss", "wrt", "hessian", "keep_axes")
+        if matrix := to_sparse(features := fields.get("features")):
+            if getattr(features, "requires_grad", False) and torch.is_grad_enabled():
+                raise InvalidArgument(
+                    "sparse features have no gradient; detach them, or use to_dense()", "features"
+                )
+            fields["features"] = matrix
         call = RemoteCall(self.client, description, fields)
         return _Function.apply(call, *(fields[name] for name in call.names))[0]
 

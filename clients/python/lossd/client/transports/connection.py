@@ -8,7 +8,7 @@ import numpy as np
 
 from lossd.errors import DeadlineExceeded, Internal, InvalidArgument, Unavailable
 from lossd.messages import decode_outcomes
-from lossd.result import Outcome
+from lossd.result import Fit, Outcome
 from lossd.tensors import Buffer, Ref, StoredTensor
 
 SMALL = 128 << 10  # a call of at most this many bytes may share a message
@@ -47,6 +47,8 @@ class Connection(Protocol):
     is_reusable: bool  # set by a request that ends in good order
 
     def calls(self, requests: Sequence[Request], deadline: float) -> list[Outcome]: ...
+
+    def fit(self, request: Request, deadline: float) -> Fit: ...
 
     def losses(self, name: str | None, deadline: float) -> list[dict[str, Any]]: ...
 

@@ -22,7 +22,7 @@ from lossd.client.transports.connection import (
 from lossd.client.transports.endpoint import Endpoint
 from lossd.client.transports.fork_gate import gate
 from lossd.messages import wire
-from lossd.result import Outcome
+from lossd.result import Fit, Outcome
 from lossd.tensors import DTYPE_NAMES, Buffer, Ref, StoredTensor, coalesced, pieces
 from lossd.v1 import lossd_pb2 as pb
 
@@ -73,6 +73,11 @@ class GrpcConnection:
             message = b"".join(parts)
             reply = self._invoke(self._batch, message, deadline, _announce(message))
         return read_outcomes(reply, len(requests), self._url)
+
+    def fit(self, request: Request, deadline: float) -> Fit:
+        return messages.decode_fit(
+            self.unary(f"/{messages.SERVICE}/Fit", b"".join(request.encode()), deadline)
+        )
 
     def losses(self, name: str | None, deadline: float) -> list[dict[str, Any]]:
         reply = self._unary("ListLosses", pb.ListLossesRequest(name=name), deadline)

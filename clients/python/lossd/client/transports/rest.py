@@ -21,7 +21,7 @@ from lossd.client.transports.connection import (
 )
 from lossd.client.transports.endpoint import Endpoint
 from lossd.client.transports.http import HttpSocket, Reply
-from lossd.result import Outcome
+from lossd.result import Fit, Outcome
 from lossd.tensors import Buffer, Ref, StoredTensor, pieces
 
 # What a proxy's own error pages mean.
@@ -48,11 +48,15 @@ def connector(endpoint: Endpoint) -> Callable[[], Connection]:
 class RestConnection(HttpSocket):
     def calls(self, requests: Sequence[Request], deadline: float) -> list[Outcome]:
         if len(requests) == 1 and not requests[0].is_small:  # it, or its reply, may be large
-            return [self._large_call(requests[0], deadline)]
+            route = "gradient" if requests[0].gradient else "loss"
+            return [safetensors.to_result(self._as_safetensors(route, requests[0], deadline))]
         body = messages.encode_batch([request.encode() for request in requests])
         # A caller who gives up closes the connection, which stops the work. So no deadline is sent.
         reply = self.send("POST", "/v1/batch", deadline, messages.CONTENT_TYPE, [body], len(body))
         return read_outcomes(reply, len(requests), self._endpoint.url)
+
+    def fit(self, request: Request, deadline: float) -> Fit:
+        return messages.fit_from_tensors(self._as_safetensors("fit", request, deadline))
 
     def losses(self, name: str | None, deadline: float) -> list[dict[str, Any]]:
         if name is None:
@@ -77,18 +81,16 @@ class RestConnection(HttpSocket):
     def download(self, ref: Ref, deadline: float) -> Buffer:
         return self.send("GET", f"/v1/tensors/{ref}/data", deadline)
 
-    def _large_call(self, request: Request, deadline: float) -> Outcome:
+    def _as_safetensors(self, route: str, request: Request, deadline: float) -> dict[str, np.ndarray]:
         arrays = {name: tensor for name, tensor in request.tensors.items() if not isinstance(tensor, Ref)}
         refs = [(name, tensor) for name, tensor in request.tensors.items() if isinstance(tensor, Ref)]
-        path = f"/v1/{'gradient' if request.gradient else 'loss'}/{quote(request.loss, safe='')}"
+        path = f"/v1/{route}/{quote(request.loss, safe='')}"
         body = safetensors.encode(arrays)
         query = urlencode([*request.options, *refs])
         reply = self.send(
             "POST", f"{path}?{query}", deadline, safetensors.CONTENT_TYPE, body, sum(map(len, body))
         )
-        return safetensors.to_result(
-            safetensors.decode(bytearray(reply) if isinstance(reply, bytes) else reply)
-        )
+        return safetensors.decode(bytearray(reply) if isinstance(reply, bytes) else reply)
 
     def send(
         self,
