@@ -112,6 +112,11 @@ def test_a_bad_column_is_named(given, field):
     assert caught.value.field == field
 
 
+def test_values_that_are_spelled_alike_share_a_code():
+    for column in (Coded(["a", "a", None], np.arange(99) % 3), np.array([0.0, -0.0, math.nan] * 33, ">f8")):
+        assert len(texts(column)["by_g"].chunk(0).dictionary) == 1
+
+
 def test_batches_with_other_columns_keep_their_order():
     batches = [
         check_rows([1], by={"g": ["a"]}),

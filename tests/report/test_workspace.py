@@ -46,14 +46,21 @@ def test_rows_beyond_the_memory_go_to_disk(kind):
 
 
 def test_the_shelf_reuses_its_memory_and_its_file(tmp_path):
-    shelf = Shelf(TABLE.nbytes, tmp_path)
+    shelf = Shelf(TABLE.nbytes + 1000, tmp_path)
     for _ in range(5):
-        kept = [shelf.keep(TABLE), *shelf.keep_pieces(TABLE, [0, 10, 5000])]
+        kept = [shelf.keep(rows) for rows in (TABLE, TABLE[:10], TABLE[10:])]
         assert pa.concat_tables(piece() for piece in kept) == pa.concat_tables([TABLE, TABLE])
         del kept
     assert TABLE.nbytes < os.fstat(shelf._file.fileno()).st_size < 2 * TABLE.nbytes
     assert not list(tmp_path.iterdir())
     shelf.close()
+
+
+def test_the_shelf_does_not_hold_on_to_the_table_that_a_piece_is_from():
+    before = pa.total_allocated_bytes()
+    kept = Shelf(1 << 20, None).keep(pa.table({"a": pa.repeat(1, 1_000_000)})[:10])
+    assert pa.total_allocated_bytes() - before < 10_000
+    assert len(kept()) == 10
 
 
 def test_a_spool_is_a_source(work):

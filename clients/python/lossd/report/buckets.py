@@ -1,6 +1,7 @@
 """Deals rows into buckets that fit the memory, so that all copies of an id, in every run, meet in one."""
 
 from collections.abc import Collection, Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from lossd.report.workspace import Workspace
 
 Bucket = list[list[Kept]]  # for each run, its pieces from the earliest to the latest
 
+_FEW_CHUNKS = 16
 _PIECE_ROWS = 4096  # at which handling a piece costs less than its rows do
 _SMALL_DICTIONARY = 1024  # every piece carries its column's whole dictionary
 _TEXT_BYTES = 64  # expected of an id or a slice's value
@@ -48,8 +50,8 @@ def deal(
                     table if order is None else taken(table, order),
                     np.flatnonzero(changes(homes)),
                 )
-            kept = work.shelf.keep_pieces(table, [*starts.tolist(), len(homes)])
-            pieces += [(home, side, piece) for home, piece in zip(homes[starts].tolist(), kept, strict=True)]
+            for start, stop in pairwise([*starts.tolist(), len(homes)]):
+                pieces.append((int(homes[start]), side, work.shelf.keep(table.slice(start, stop - start))))
         return pieces
 
     buckets: list[Bucket] = [[[] for _ in runs] for _ in range(count)]
@@ -84,10 +86,16 @@ def _tables(sources: list[Source], names: list[str], size: int) -> Iterator[pa.T
                 held.append(table.slice(start, size))
                 rows += held[-1].num_rows
                 if rows >= size:
-                    yield chained(held)
+                    yield _joined(held)
                     held, rows = [], 0
     if held:
-        yield chained(held)
+        yield _joined(held)
+
+
+def _joined(tables: list[pa.Table]) -> pa.Table:
+    """Every chunk has a cost at every step, so many small ones are worth a copy."""
+    table = chained(tables)
+    return table.combine_chunks() if table["id"].num_chunks > _FEW_CHUNKS else table
 
 
 def _homes(work: Workspace, table: pa.Table, count: int, size: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Whole columns of ids and slice values, spelled as `spelling` has it."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from lossd.report.spelling import INTEGER, MAX_TEXT, are_exact, each, id_of, tex
 
 _FEW = 64  # up to here a loop in Python is quicker than Arrow's calls
 
-Column = np.ndarray | list[Any] | pa.Array
+Column: TypeAlias = np.ndarray | list[Any] | pa.Array
 
 
 class Coded(NamedTuple):
@@ -43,10 +43,9 @@ def text_column(values: Any, field: str) -> list[str | None] | pa.DictionaryArra
         except ValueError:
             return each(text_of, _scalars(coded.dictionary_decode()), field)  # to name the row
     codes = coded.indices.cast(pa.int32())
-    if texts.null_count or texts is not distinct:
-        recoded = texts.dictionary_encode()
-        if len(recoded.dictionary) < len(texts):
-            codes, texts = recoded.indices.take(codes), recoded.dictionary
+    recoded = texts.dictionary_encode()
+    if len(recoded.dictionary) < len(texts):  # some are null, or spelled alike
+        codes, texts = recoded.indices.take(codes), recoded.dictionary
     return pa.DictionaryArray.from_arrays(codes, texts, safe=False)
 
 
@@ -137,6 +136,7 @@ def _as_column(values: Any, field: str) -> Column:
             f"{field} must hold one value for each row, not shape {list(array.shape)}", field
         )
     array = array.reshape(-1)
+    array = array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
     if array.dtype.kind == "M":
         return array.astype("datetime64[us]")
     return array if array.dtype.kind in "biuf" else array.tolist()

@@ -37,7 +37,7 @@ def worst(
     by = [name for name in run.columns if name.startswith(BY)]
 
     def worst_of_part(sides: list[Latest]) -> pa.Table:
-        columns = {}
+        columns: dict[str, np.ndarray] = {}
         for name, side in zip(("run", "baseline"), sides, strict=False):
             rows = side.table(terms)
             sums, counts = rows[terms[0]].to_numpy(), numbers(rows, terms[1], 1.0)

@@ -37,7 +37,7 @@ class Ranking:
         units: np.ndarray | None,
     ) -> None:
         self._work, self._edges, self._units = work, edges, units
-        self._below = np.zeros(classes.shape, np.int64 if units is None else np.float64)
+        self._below: np.ndarray = np.zeros(classes.shape, np.int64 if units is None else np.float64)
         self.area = np.zeros(classes.shape[1])  # for each slice, the positives' weights times their ranks
         self._slice_fields = [f"slice {at}" for at in range(1, groupings)]
         slices = [(name, np.min_scalar_type(len(self.area))) for name in self._slice_fields]
@@ -92,11 +92,11 @@ class Ranking:
 
     def ranks(self, part: int) -> list[np.ndarray]:
         """For each grouping, in the order in which the part's rows were given."""
-        records, kept = joined(self._blocks, *self._offsets[part : part + 2], self._ranks), self._orders[part]
-        records = restored(
-            records.view(f"V{records.itemsize}"), None if kept is None else kept()[0].to_numpy()
-        )
-        return [records.view(self._ranks)[str(at)] for at in range(len(self._ranks))]
+        records = joined(self._blocks, self._offsets[part], self._offsets[part + 1], self._ranks)
+        if kept := self._orders[part]:
+            opaque = records.view(f"V{records.itemsize}")  # which NumPy moves whole, not field by field
+            records = restored(opaque, kept()["order"].to_numpy()).view(self._ranks)
+        return [records[name] for name in self._ranks.names or ()]
 
     def _rank(self, band: np.ndarray) -> Iterator[np.ndarray]:
         order, keys = stable_sort(np.ascontiguousarray(band["key"]))
@@ -124,9 +124,9 @@ class Ranking:
         cells += positive * np.intp(steps)
         if weights is not None and self._units is not None:
             weights = weights * np.where(positive, *(groups.spread(units) for units in self._units[::-1]))
-        held = np.bincount(cells, weights, 2 * steps).reshape(2, steps)
+        held: np.ndarray = np.bincount(cells, weights, 2 * steps).reshape(2, steps)
 
-        before = self._below[:, groups.slices]
+        before: np.ndarray = self._below[:, groups.slices]
         after = self._below[:, groups.slices] = before + np.add.reduceat(held, firsts, axis=1)
         before[:, 1:] -= after[:, :-1]  # so that one running sum starts each slice from its own total
         ranks = held[::-1] * 2

@@ -17,7 +17,10 @@ class Report(Mapping[str, Any]):
 
     def __init__(self, data: Mapping[str, Any]) -> None:
         self._data = dict(data)
-        self._data["slices"] = [{**one, "losses": _with_floats(one["losses"])} for one in data["slices"]]
+        self._data["slices"] = [
+            {**one, "losses": {name: _with_floats(entry) for name, entry in one["losses"].items()}}
+            for one in data["slices"]
+        ]
 
     def __getitem__(self, key: str) -> Any:
         return self._data[key]
@@ -128,10 +131,8 @@ def _or_nan(value: float | None) -> float:
     return float("nan") if value is None else value
 
 
-def _with_floats(value: Any) -> Any:
+def _with_floats(entry: dict[str, Any]) -> dict[str, Any]:
     """JSON spells infinities as text."""
-    if isinstance(value, dict):
-        return {key: _with_floats(inner) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [_with_floats(inner) for inner in value]
-    return float(value) if value in ("Infinity", "-Infinity") else value
+    floats = {key: float(entry[key]) for key in ("value", "sum", "count") if isinstance(entry.get(key), str)}
+    inner = {key: _with_floats(entry[key]) for key in ("baseline", "difference") if entry.get(key)}
+    return {**entry, **floats, **inner} if floats or inner else entry

@@ -11,7 +11,6 @@ import weakref
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import pairwise
 from typing import IO
 
 import numpy as np
@@ -34,13 +33,16 @@ class Shelf:
         self._lock = threading.RLock()  # a finalizer may run while it is held
 
     def keep(self, rows: pa.Table) -> Kept:
-        return self.keep_pieces(rows, [0, rows.num_rows])[0]
-
-    def keep_pieces(self, rows: pa.Table, cuts: Sequence[int]) -> list[Kept]:
-        """The rows between each cut and the next, which can be read back alone."""
-        rows = rows.slice(0)  # an object of our own, which lives as long as its pieces
-        pieces = [partial(rows.slice, start, stop - start) for start, stop in pairwise(cuts)]
-        return [*pieces] if self._reserve(rows, rows.nbytes) else [self._write_table(one()) for one in pieces]
+        """A copy, since a slice or a dictionary would hold on to all of the buffer that it was read from."""
+        size = _serialize(rows, pa.MockOutputStream())
+        content = pa.allocate_buffer(size)
+        _serialize(rows, pa.FixedSizeBufferWriter(content))
+        kept = partial(_deserialize, content)
+        return (
+            kept
+            if self._reserve(kept, size)
+            else partial(_read_table, self._write(memoryview(content)), size)
+        )
 
     def keep_bytes(self, array: np.ndarray) -> KeptBytes:
         content = array.view(np.uint8).data
@@ -62,13 +64,6 @@ class Shelf:
     def _release(self, size: int) -> None:
         with self._lock:
             self._room += size
-
-    def _write_table(self, rows: pa.Table) -> Kept:
-        sink = pa.BufferOutputStream()
-        with pa.ipc.RecordBatchStreamWriter(sink, rows.schema) as writer:
-            writer.write_table(rows)
-        content = memoryview(sink.getvalue())
-        return partial(_read_table, self._write(content), len(content))
 
     def _write(self, content: memoryview) -> KeptBytes:
         offsets = [0]
@@ -134,4 +129,14 @@ def _read(file: IO[bytes], extents: list[range], offsets: list[int], into: memor
 def _read_table(kept: KeptBytes, size: int) -> pa.Table:
     content = pa.allocate_buffer(size)
     kept(memoryview(content), 0)
+    return _deserialize(content)
+
+
+def _serialize(rows: pa.Table, sink: pa.NativeFile) -> int:
+    with pa.ipc.RecordBatchStreamWriter(sink, rows.schema) as writer:
+        writer.write_table(rows)
+    return sink.tell()
+
+
+def _deserialize(content: pa.Buffer) -> pa.Table:
     return pa.ipc.RecordBatchStreamReader(content).read_all()

@@ -9,12 +9,14 @@ import pyarrow as pa
 
 from lossd.errors import InvalidArgument, ResourceExhausted
 from lossd.report.columns import BY, MAX_COLUMNS
-from lossd.report.rows import Rows
+from lossd.report.rows import Loss, Rows
 from lossd.report.shelf import Kept
 from lossd.report.sorting import Groups, narrowed
 from lossd.report.text import natural_order
 
 MAX_SLICES = 100_000
+MAX_ENTRIES = 500_000  # slices times losses: the report itself must fit the memory
+_CALIBRATION_ENTRIES = 10  # for its bins
 
 Values = tuple[str | None, ...]
 
@@ -36,7 +38,9 @@ class Part:
 class Slices:
     """Numbers the slices as they turn up. Slice 0 is the whole run."""
 
-    def __init__(self, run: Rows, by: Sequence[str | Sequence[str]], cluster: str | None) -> None:
+    def __init__(
+        self, run: Rows, losses: Sequence[Loss], by: Sequence[str | Sequence[str]], cluster: str | None
+    ) -> None:
         asked = [(one,) if isinstance(one, str) else tuple(dict.fromkeys(one)) for one in by]
         if len(asked) > MAX_COLUMNS:
             raise ResourceExhausted(f"by has {len(asked):,} entries, but the limit is {MAX_COLUMNS}", "by")
@@ -52,6 +56,8 @@ class Slices:
             if name is not None and name not in known:
                 others = f"Its columns are {', '.join(map(repr, known))}" if known else "It has no columns"
                 raise InvalidArgument(f"no row of {run.name!r} has the column {name!r}. {others}", field)
+        entries = sum(_CALIBRATION_ENTRIES if loss.measure == "calibration_error" else 1 for loss in losses)
+        self._most = min(MAX_SLICES, MAX_ENTRIES // max(entries, 1))
         self._numbers: dict[tuple[int, Values], int] = {(0, ()): 0}
         self._lock = threading.Lock()
 
@@ -62,11 +68,11 @@ class Slices:
         for grouping, names in enumerate(self.groupings):
             codes, values = np.zeros(count, np.uint8), list[Values]([()])
             for name in names:
-                codes, values = _crossed(codes, values, *columns[BY + name])
+                codes, values = _crossed(codes, values, *columns[BY + name], self._most)
             numbers = self._numbers
             with self._lock:
                 slices = [numbers.setdefault((grouping, one), len(numbers)) for one in values]
-            _check_count(len(numbers) - 1)
+            _check_count(len(numbers) - 1, self._most)
             coded.append((codes, np.array(slices, np.int32)))
         return coded
 
@@ -77,10 +83,12 @@ class Slices:
         return np.array([self._numbers[key] for key in found]), names
 
 
-def _check_count(slices: int) -> None:
-    if slices > MAX_SLICES:
+def _check_count(slices: int, most: int) -> None:
+    if slices > most:
         advice = "A column with a value for each user or item belongs in `cluster`"
-        raise ResourceExhausted(f"by makes more than the limit of {MAX_SLICES:,} slices. {advice}", "by")
+        raise ResourceExhausted(
+            f"by makes more than {most:,} slices, the limit for these losses. {advice}", "by"
+        )
 
 
 def _coded(rows: pa.Table, name: str, count: int) -> tuple[np.ndarray, pa.Array]:
@@ -93,7 +101,7 @@ def _coded(rows: pa.Table, name: str, count: int) -> tuple[np.ndarray, pa.Array]
 
 
 def _crossed(
-    codes: np.ndarray, values: list[Values], more_codes: np.ndarray, more_values: pa.Array
+    codes: np.ndarray, values: list[Values], more_codes: np.ndarray, more_values: pa.Array, most: int
 ) -> tuple[np.ndarray, list[Values]]:
     """The combinations that occur, of the slices so far with one more column."""
     width = len(more_values)
@@ -110,6 +118,6 @@ def _crossed(
         )
     else:
         present, codes = np.unique(pairs, return_inverse=True)
-    _check_count(len(present))
+    _check_count(len(present), most)
     added = zip((present // width).tolist(), more_values.take(present % width).to_pylist(), strict=True)
     return narrowed(codes, len(present)), [(*values[code], value) for code, value in added]

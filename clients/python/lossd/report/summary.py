@@ -38,7 +38,9 @@ def summarize(
     inference.check_confidence(confidence)
     losses = shared_losses(run, baseline)
     matching = Matching(work, [run] if baseline is None else [run, baseline], same_targets)
-    summary = _Summary(matching, losses, Slices(run, [by] if isinstance(by, str) else by, cluster), cluster)
+    summary = _Summary(
+        matching, losses, Slices(run, losses, [by] if isinstance(by, str) else by, cluster), cluster
+    )
     summary.add_up()
     summary.rank()
     tallies = summary.tally_influences()
