@@ -39,7 +39,7 @@ class Driver:
     def together(self, calls):
         """The outcome of each (loss, gradient, fields), submitted in one turn of the loop."""
 
-        async def one(loss, gradient, fields):
+        async def one(loss, gradient, fields):  # a `gradient` of None makes it a fit
             tensors = {
                 name: value if isinstance(value, np.ndarray) else np.array(value, np.float64)
                 for name, value in fields.items()
@@ -47,6 +47,8 @@ class Driver:
             }
             options = {name: value for name, value in fields.items() if name not in tensors}
             try:
+                if gradient is None:
+                    return await self.engine.run(self.engine.prepare_fit(loss, tensors, options))
                 return await self.engine.run(self.engine.prepare(loss, gradient, tensors, options))
             except LossdError as error:
                 return error
@@ -62,6 +64,9 @@ class Driver:
 
     def gradient(self, loss, /, **fields):
         return _raised(*self.together([(loss, True, fields)]))
+
+    def fit(self, loss, /, **fields):
+        return _raised(*self.together([(loss, None, fields)]))
 
     def settled(self, loss, /, **fields):
         """The gradient, once the kernels that it asks for are built."""

@@ -11,6 +11,7 @@ from lossd_service.losses import LOSSES, Axes, Form, Input, Loss, sqrt
 from lossd_service.losses.inputs import SHARED
 from lossd_service.losses.options import REQUIRED, Option
 
+from .fitting import request as fit_request
 from .planning import fields
 
 _SHAPES = {
@@ -34,6 +35,10 @@ _COMMON_INPUTS = {
     "features": ("row", "(…, D): with `coefficients`, a linear model that stands for the model's output."),
     "coefficients": ("shared", "(D,) or (C, D): the linear model's weights."),
     "intercept": ("shared", "A number or (C,): the linear model's bias."),
+    "offset": ("row", "Shaped like the linear model's output, and added to it."),
+    "features.indptr": ("row", "(N + 1,): where each row of sparse features starts, as in SciPy's CSR."),
+    "features.indices": ("row", "The column of each entry of sparse features."),
+    "features.values": ("row", "The value of each entry of sparse features."),
 }
 _TYPES = {float: "number", int: "integer", bool: "boolean"}
 # Logs of two distributions, so that examples come out as round probabilities.
@@ -46,6 +51,10 @@ def names() -> list[str]:
 
 def options_model(name: str) -> type[pydantic.BaseModel]:
     return fields.options_model(fields.find_loss(name))
+
+
+def fit_options_model(name: str) -> type[pydantic.BaseModel]:
+    return fit_request.options_model(fields.find_loss(name))
 
 
 def describe(name: str) -> dict[str, Any]:
@@ -64,6 +73,7 @@ def _describe(loss: Loss) -> dict[str, Any]:
         "differentiable": bool(usual.outputs),
         "hessian": loss.has_hessian(usual),
         "linear": bool(loss.linear_forms()),
+        "fit": fit_request.can_fit(loss),
         "term": "call" if loss.traits.coupled else spans.get(usual.axes, "example"),
         "root": loss.traits.finish is sqrt,
         "finish": loss.traits.finish and getattr(loss.traits.finish, "__name__", "custom"),
@@ -89,7 +99,7 @@ def _input(loss: Loss, name: str) -> dict[str, Any]:
     forms = [form for form in loss.forms if name in form.inputs]
     if not forms:
         kind, description = _COMMON_INPUTS[name]
-        differentiable = name != "sample_weight" and bool(loss.forms[0].outputs)
+        differentiable = name in fields.LINEAR_INPUTS and bool(loss.forms[0].outputs)
     else:
         declared = forms[0].inputs[name]
         shared = declared.axes in (*SHARED, Axes.COLUMN)

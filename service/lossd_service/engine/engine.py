@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import functools
 import logging
+import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -21,6 +22,8 @@ from . import finishing, handover
 from .devices.cache import TensorCache
 from .devices.cpu import Cpu
 from .devices.device import Device
+from .fitting import fit
+from .fitting import request as fit_request
 from .job import Check, Job, Observer, Prepared
 from .kernels.cache import Kernels
 from .large.executor import Executor
@@ -38,6 +41,13 @@ log = logging.getLogger("lossd.engine")
 
 class Tensors(Protocol):
     def open(self, ref: str) -> tuple[np.ndarray, Check | None]: ...
+
+
+class _Fields(NamedTuple):
+    arrays: dict[str, np.ndarray]
+    options: dict[str, Any]
+    refs: dict[str, str]
+    checks: dict[str, Check]
 
 
 class Engine:
@@ -60,7 +70,7 @@ class Engine:
         self.cpu = Cpu(threads)
         self._chooser = open_gpu(device, self.cpu)
         self.gpu = self._chooser and self._chooser.gpu
-        self.kernels = Kernels(kernel_cache, threads)
+        self.kernels = Kernels(kernel_cache)
         self._store = store
         self._max_reply_size = max_reply_size
         self._runtime = Runtime(Executor(threads), self.kernels, TensorCache(4096), observer)
@@ -79,13 +89,49 @@ class Engine:
     ) -> Job:
         """Checks all of a call but its tensors' values. `tensors` are arrays or refs, and stay unchanged."""
         try:
-            signature = tuple([(name, array.dtype, array.shape) for name, array in tensors.items()])
             return Job(
-                self._prepared(loss, gradient, signature, tuple(options.items())), tensors, options, {}
+                self._prepared(loss, gradient, _signature(tensors), tuple(options.items())),
+                tensors,
+                options,
+                {},
             )
         except (AttributeError, TypeError, LossdError):
             pass  # a ref, a list or a number as an input; or a real fault, which comes again
-        return self._prepare_any(fields.find_loss(loss), gradient, tensors, options)
+        entry = fields.find_loss(loss)
+        if "sum" in tensors or "sum" in options:
+            return finishing.prepare(entry, gradient, {**tensors, **options}, self._runtime.executor)
+        arrays, plain, refs, checks = self._sorted(entry, tensors, options)
+        return Job(
+            self._prepared(loss, gradient, _signature(arrays), tuple(plain.items())),
+            arrays,
+            plain,
+            refs,
+            checks,
+        )
+
+    def prepare_fit(self, loss: str, tensors: Mapping[str, Any], options: Mapping[str, Any]) -> Job:
+        """As `prepare`, for a job whose outcome is a `Fit`."""
+        fit_request.check_loss(entry := fields.find_loss(loss))
+        arrays, plain, refs, checks = self._sorted(entry, tensors, options, fit_request.OPTIONS)
+        request = fit_request.read_request(entry, arrays, plain)
+        shape = request.plan.shapes["coefficients"]
+        self._check_reply(reply_size := 8 * math.prod(shape))
+        job = Job(
+            Prepared(loss, request.plan, None, reply_size, shape[0], fit.memory(request)),
+            arrays,
+            plain,
+            refs,
+            checks,
+        )
+
+        async def run(inputs: Mapping[str, np.ndarray], own: Mapping[str, Any]) -> Result:
+            prepared = self._prepared(loss, True, _signature(inputs), tuple(own.items()), False)
+            return await self.run(
+                Job(prepared, inputs, own, {name: refs[name] for name in refs.keys() & inputs.keys()})
+            )
+
+        job.task = lambda: fit.start_fit(job, request, self._runtime, self.cpu.lanes, run)
+        return job
 
     def submit(self, job: Job, done: Callable[[Outcome], object]) -> None:
         """Calls `done` once, later, on the event loop."""
@@ -117,45 +163,49 @@ class Engine:
         self.kernels.close()
         self._runtime.executor.close()
 
-    def _prepare_any(
-        self, loss: Loss, gradient: bool, tensors: Mapping[str, Any], options: Mapping[str, Any]
-    ) -> Job:
-        """Sorts fields into arrays, options and refs by their names, whichever way they came."""
-        given = {**tensors, **options}
-        if given.keys() & finishing.TOTALS:
-            return finishing.prepare(loss, gradient, given, self._runtime.executor)
-        fields.check_names(loss, given)
+    def _sorted(
+        self, loss: Loss, tensors: Mapping[str, Any], options: Mapping[str, Any], others: Iterable[str] = ()
+    ) -> _Fields:
+        """Sorts fields by their names, whichever way they came. `others` are further options."""
+        fields.check_names(loss, [*tensors, *options], others)
         for name in tensors.keys() & options.keys():
             raise InvalidArgument(f"`{name}` is given twice", name)
-        arrays, plain, refs, checks = {}, {}, {}, {}
-        for name, value in given.items():
+        found = _Fields({}, {}, {}, {})
+        for name, value in {**tensors, **options}.items():
             if name not in fields.input_names(loss):
-                plain[name] = fields.option_value(loss, name, value)
+                found.options[name] = fields.option_value(loss, name, value)
             elif isinstance(value, Ref) or (isinstance(value, str) and value.startswith("sha256:")):
                 if self._store is None:
                     raise NotFound("this server stores no tensors", name)
                 with _naming(name):
-                    (arrays[name], checks[name]), refs[name] = self._store.open(value), value
+                    (found.arrays[name], check), found.refs[name] = self._store.open(value), value
+                found.checks.update({name: check} if check else {})
             elif value is not None:
-                arrays[name] = fields.input_value(name, value)
-        signature = tuple([(name, array.dtype, array.shape) for name, array in arrays.items()])
-        job = Job(self._prepared(loss.name, gradient, signature, tuple(plain.items())), arrays, plain, refs)
-        job.checks = {name: check for name, check in checks.items() if check}
-        return job
+                found.arrays[name] = fields.input_value(name, value)
+        return found
 
     def _plan(
-        self, loss: str, gradient: bool, signature: Signature, options: tuple[tuple[str, Any], ...]
+        self,
+        loss: str,
+        gradient: bool,
+        signature: Signature,
+        options: tuple[tuple[str, Any], ...],
+        is_sent: bool = True,
     ) -> Prepared:
         plan = make_plan(loss, gradient, signature, options)
-        if (reply_size := plan.reply_size) > self._max_reply_size:
-            raise ResourceExhausted(
-                f"the reply would hold {reply_size:,} bytes, "
-                f"but --max-request-size allows {self._max_reply_size:,}; send fewer rows a call"
-            )
+        reply_size = plan.reply_size
+        self._check_reply(reply_size * is_sent)
         if plan.partition.joinable:
             return Prepared(loss, plan, self._batcher.entry(plan), reply_size, plan.reply_lists, reply_size)
         held, scratch = _source(plan).memory(plan, self.cpu)
         return Prepared(loss, plan, None, reply_size, plan.reply_lists, reply_size + held, scratch)
+
+    def _check_reply(self, size: int) -> None:
+        if size > self._max_reply_size:
+            raise ResourceExhausted(
+                f"the reply would hold {size:,} bytes, "
+                f"but --max-request-size allows {self._max_reply_size:,}; send fewer rows a call"
+            )
 
     def _start_alone(self, job: Job) -> None:
         task = asyncio.create_task(self._run_alone(job))
@@ -180,6 +230,8 @@ class Engine:
         job.done(outcome)
 
     async def _run_somewhere(self, job: Job) -> Result:
+        if job.plan.sparse:
+            return await self._run_on(job, self.cpu)
         if self._chooser and self._chooser.choose(job) is self.gpu:
             return await self._run_on_gpu(job)
         if (
@@ -205,10 +257,12 @@ class Engine:
 
     async def _run_on_gpu(self, job: Job) -> Result:
         """Out of memory, it tries again with the GPU emptied and small blocks, and then on the CPU."""
-        assert self.gpu
+        assert self.gpu and self._chooser
         for frugal in (False, True):
             try:
-                return await self._run_on(job, self.gpu.frugal() if frugal else self.gpu)
+                result = await self._run_on(job, self.gpu.frugal() if frugal else self.gpu)
+                self._chooser.served()
+                return result
             except torch.OutOfMemoryError:
                 log.warning("%s ran out of memory for %s", self.gpu.name, job.loss)
             except (LossdError, MemoryError):
@@ -216,12 +270,17 @@ class Engine:
             except Exception as error:
                 if not await asyncio.to_thread(self.gpu.is_broken):
                     log.exception("%s failed on %s, so the CPU takes it", job.loss, self.gpu.name)
+                    self._chooser.failed()
                     break
                 log.error("%s is broken: %s", self.gpu.name, error)
                 if self._runtime.observer:
                     self._runtime.observer.device_lost()
                 raise Unavailable("this worker's GPU failed, and the worker is being replaced") from None
         return await self._run_on(job, self.cpu)
+
+
+def _signature(arrays: Mapping[str, np.ndarray]) -> Signature:
+    return tuple([(name, array.dtype, array.shape) for name, array in arrays.items()])
 
 
 def _source(plan: Plan) -> type[Source]:

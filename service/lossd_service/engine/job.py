@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from lossd.errors import LossdError
-from lossd.result import Outcome, Result
+from lossd.result import Outcome
 
 from .planning.layout import Shape
 from .planning.plan import Plan
@@ -58,6 +58,7 @@ class Job:
         tensors: Mapping[str, np.ndarray],
         options: Mapping[str, object],
         refs: dict[str, str],
+        checks: Mapping[str, Check] | None = None,
     ) -> None:
         self.loss, self.plan, self.entry, self.reply_size, self.reply_lists, self.size, self.scratch = (
             prepared
@@ -65,8 +66,8 @@ class Job:
         self.tensors = tensors
         self.options = options  # as given
         self.refs = refs  # of the tensors that are stored
-        self.checks: Mapping[str, Check] | None = None  # of those whose files have yet to be found whole
-        self.task: Callable[[], Awaitable[Result]] | None = None  # in place of running a plan
+        self.checks = checks  # of those whose files have yet to be found whole
+        self.task: Callable[[], Awaitable[Any]] | None = None  # in place of running a plan
         self.empty: Callable[[Shape, np.dtype], np.ndarray] = np.empty  # makes the arrays of a large reply
         self.error: LossdError | None = None
 

@@ -19,8 +19,7 @@ LINEAR_OUTPUTS = ("log_prediction", "logits", "prediction")
 MODEL_OUTPUTS = (*LINEAR_OUTPUTS, "probabilities")
 # Fields of every call, and arguments of every kernel.
 _RESERVED = {"loss", "gradient", "sample_weight", "scale", "wrt", "hessian", "dtype", "features", "intercept"}
-_RESERVED |= {"l1", "l2", "counted", "factor", "curvature", "sum", "terms"}
-_RESERVED |= {"keep_axes", "finish", "count", "kept", "zoom"}
+_RESERVED |= {"l1", "l2", "counted", "factor", "curvature", "sum", "terms", "keep_axes"}
 # What a function may list beside its inputs and options.
 _OFFERED = {"counted", "kept", "sample_weight", "zoom"}
 

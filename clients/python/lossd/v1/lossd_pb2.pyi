@@ -263,7 +263,7 @@ class ListLossesResponse(_message.Message):
     def __init__(self, losses: _Optional[_Iterable[_Union[LossDescription, _Mapping]]] = ...) -> None: ...
 
 class LossDescription(_message.Message):
-    __slots__ = ("name", "family", "summary", "formula", "differentiable", "hessian", "linear", "forms", "inputs", "options", "example", "term", "root", "finish", "superlinear", "counts_examples", "layouts")
+    __slots__ = ("name", "family", "summary", "formula", "differentiable", "hessian", "linear", "forms", "inputs", "options", "example", "term", "root", "finish", "superlinear", "counts_examples", "layouts", "fit")
     NAME_FIELD_NUMBER: _ClassVar[int]
     FAMILY_FIELD_NUMBER: _ClassVar[int]
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
@@ -281,6 +281,7 @@ class LossDescription(_message.Message):
     SUPERLINEAR_FIELD_NUMBER: _ClassVar[int]
     COUNTS_EXAMPLES_FIELD_NUMBER: _ClassVar[int]
     LAYOUTS_FIELD_NUMBER: _ClassVar[int]
+    FIT_FIELD_NUMBER: _ClassVar[int]
     name: str
     family: str
     summary: str
@@ -298,7 +299,8 @@ class LossDescription(_message.Message):
     superlinear: bool
     counts_examples: _struct_pb2.Value
     layouts: _containers.RepeatedCompositeFieldContainer[_struct_pb2.ListValue]
-    def __init__(self, name: _Optional[str] = ..., family: _Optional[str] = ..., summary: _Optional[str] = ..., formula: _Optional[str] = ..., differentiable: bool = ..., hessian: bool = ..., linear: bool = ..., forms: _Optional[_Iterable[_Union[_struct_pb2.ListValue, _Mapping]]] = ..., inputs: _Optional[_Iterable[_Union[InputDescription, _Mapping]]] = ..., options: _Optional[_Iterable[_Union[OptionDescription, _Mapping]]] = ..., example: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., term: _Optional[str] = ..., root: bool = ..., finish: _Optional[_Union[_struct_pb2.Value, _Mapping]] = ..., superlinear: bool = ..., counts_examples: _Optional[_Union[_struct_pb2.Value, _Mapping]] = ..., layouts: _Optional[_Iterable[_Union[_struct_pb2.ListValue, _Mapping]]] = ...) -> None: ...
+    fit: bool
+    def __init__(self, name: _Optional[str] = ..., family: _Optional[str] = ..., summary: _Optional[str] = ..., formula: _Optional[str] = ..., differentiable: bool = ..., hessian: bool = ..., linear: bool = ..., forms: _Optional[_Iterable[_Union[_struct_pb2.ListValue, _Mapping]]] = ..., inputs: _Optional[_Iterable[_Union[InputDescription, _Mapping]]] = ..., options: _Optional[_Iterable[_Union[OptionDescription, _Mapping]]] = ..., example: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., term: _Optional[str] = ..., root: bool = ..., finish: _Optional[_Union[_struct_pb2.Value, _Mapping]] = ..., superlinear: bool = ..., counts_examples: _Optional[_Union[_struct_pb2.Value, _Mapping]] = ..., layouts: _Optional[_Iterable[_Union[_struct_pb2.ListValue, _Mapping]]] = ..., fit: bool = ...) -> None: ...
 
 class InputDescription(_message.Message):
     __slots__ = ("name", "description", "required", "differentiable", "kind")

@@ -1,6 +1,5 @@
 """One block's way through the kernel, in one part or several."""
 
-import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -89,7 +88,7 @@ class BlockRun:
             with self.grid.device.all_lanes(plan.work > partition.SMALL):
                 formula(arguments)
         else:
-            size = max(plan.elements, math.prod(plan.shapes.get("features", ())))
+            size = max(plan.elements, plan.entries)
             kernel = self.kernels.find(formula, arguments, size >= LARGE and block.terms >= self.grid.tile)
             self.provisional |= kernel.building
             self.path = kernel(arguments)

@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,8 +14,8 @@ from lossd_service.losses import PENALTIES
 from ..devices.arrays import as_tensor, torch_dtype
 from ..devices.device import Device
 from ..planning.outputs import FLOAT64
+from .features import STRIPE, product
 
-STRIPE = 1 << 20  # coefficients up to this many are summed in float64; more, a stripe at a time
 _HALF_SUMS = 8  # additions that a bfloat16 sum takes before its rounding shows
 
 
@@ -47,7 +48,7 @@ class Gradients:
         for total in self._totals.values():
             total.zero_()
 
-    def add(self, step: int, first_row: int, features: Tensor, slopes: Tensor) -> None:
+    def add(self, step: int, first_row: int, features: Any, slopes: Tensor) -> None:
         """Adds a step's share, given the derivative of the value by the model's output."""
         device, totals = self._device, self._totals
         if "features" in totals:
@@ -65,7 +66,7 @@ class Gradients:
                 if not device.is_host and own.dtype == left.dtype:
                     own.addmm_(left, features)  # one lane, and no room for a second copy
                     continue
-                part = device.product(left, features)
+                part = product(device, left, features)
                 self._wait(step, 1 + index)
                 own += part
         self.passed(step)

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,11 +21,13 @@ from ..faults import check_input, check_whole, explain
 from ..large.block import BlockRun
 from ..large.grid import Grid
 from ..large.source import Source
+from ..planning.fields import SPARSE_INPUTS
 from ..planning.outputs import Combine
 from ..planning.partition import Block
 from ..planning.plan import Plan
 from . import one_output
-from .gradients import STRIPE, Gradients
+from .features import STRIPE, DenseFeatures, SparseFeatures, product, rows_per_step
+from .gradients import Gradients
 
 
 class LinearModel(Source):
@@ -47,11 +50,9 @@ class LinearModel(Source):
                 job.tensors["intercept"], plan.compute, "intercept" in job.refs
             ).view(-1)
 
-        features = (
-            device.resident(job.tensors["features"]) if "features" in job.refs else job.tensors["features"]
-        )
-        self._features = features.reshape(plan.layout.rows, -1) if plan.elements else features
-        self._step = _rows_per_step(plan, device, grid.tile, isinstance(features, Tensor))
+        self._transposed = self._coefficients.T.contiguous() if plan.sparse else self._coefficients.T
+        self._features = (SparseFeatures if plan.sparse else DenseFeatures)(job, device, facts)
+        self._step = rows_per_step(plan, device, grid.tile, self._features.is_resident)
         self._spare: list[Tensor] = []  # earlier blocks' outputs: a large hole in a heap soon gets split
         self._careful = False  # features are inspected, which only a NaN in a gradient calls for
         replies = {
@@ -63,19 +64,20 @@ class LinearModel(Source):
     def memory(plan: Plan, device: Device) -> tuple[int, int]:
         held, scratch = Source.memory(plan, device)
         coefficients, size = math.prod(plan.shapes["coefficients"]), plan.compute.itemsize
-        copies = (plan.dtypes["coefficients"] != plan.compute) + 2 * (coefficients <= STRIPE)
+        copies = (plan.dtypes["coefficients"] != plan.compute) + 2 * (coefficients <= STRIPE) + plan.sparse
         if it := plan.outputs.get("gradients.coefficients"):
             copies += it.dtype != plan.compute
-        share = min(1, device.lanes * _rows_per_step(plan, device) / max(plan.layout.rows, 1))
+        share = min(1, device.lanes * rows_per_step(plan, device) / max(plan.layout.rows, 1))
         output = plan.elements * (share if plan.partition.independent else 1)
         return (
             held + int(copies * coefficients + output) * size,
-            scratch + int(math.prod(plan.shapes["features"]) * share) * size,
+            scratch + int(plan.entries * (3 if plan.sparse else share) + plan.sparse * device.lanes * coefficients) * size,
         )
 
     @staticmethod
     def whole_elements(plan: Plan) -> int:
         names = ["coefficients", *["features"] * ("gradients.features" in plan.outputs)]
+        names += [name for name in SPARSE_INPUTS[:2] if plan.sparse]
         return Source.whole_elements(plan) + sum(math.prod(plan.shapes[name]) for name in names)
 
     def blocks(self) -> Iterator[Block]:
@@ -88,14 +90,14 @@ class LinearModel(Source):
         adds = run.differentiates and not run.searching
         try:
             if adds and one_output.applies(self.plan, self.device):
-                features = self._send(run.transfer, block.rows)
-                sums = one_output.run_in_steps(run, block, features, self._coefficients, self._intercept)
+                features, offset = self._send(run.transfer, block.rows), self._offset(run.transfer, block.rows)
+                sums = one_output.run_in_steps(run, block, features, self._coefficients, self._intercept, offset)
                 self._gradients.add_sums(starts[0] // self._step, sums)
                 return
             output = self._new_output(block)
             for step in steps:
                 checkpoint()
-                self._multiply(features := self._send(run.transfer, step), self._rows(output, block, step))
+                features = self._multiply(run.transfer, step, self._rows(output, block, step))
             slopes = self._run_loss(run, block, output)
             for step in steps if adds else ():
                 checkpoint()
@@ -112,10 +114,15 @@ class LinearModel(Source):
     def explain(self, term: int) -> InvalidArgument:
         plan = self.plan
         row, inner = divmod(term, plan.layout.inner)
-        self._check_features(row)
+        self._features.check(row)
+        if plan.has_offset:
+            offset = self.grid.job.tensors["offset"]
+            part = offset.reshape(plan.layout.rows, -1)[row]
+            own = part.size // plan.layout.inner
+            check_whole("offset", Real, part[inner * own :][:own], term * own, offset.shape)
         with self.device.transfer() as transfer:
             output = self._new_output(Block(slice(row, row + 1), slice(0, plan.layout.inner)))
-            self._multiply(self._send(transfer, slice(row, row + 1)), output)
+            self._multiply(transfer, slice(row, row + 1), output)
             error = explain(
                 plan, self.grid.job.tensors, term, output.view(plan.layout.inner, -1)[inner].cpu()
             )
@@ -167,54 +174,32 @@ class LinearModel(Source):
         each = len(output) // (block.rows.stop - block.rows.start)
         return output[(rows.start - block.rows.start) * each : (rows.stop - block.rows.start) * each]
 
-    def _send(self, transfer: Transfer, rows: slice) -> Tensor:
-        count = rows.stop - rows.start
-        features = transfer.send(self._features[rows], (count, -1), self._operand)
+    def _send(self, transfer: Transfer, rows: slice) -> Any:
+        counted = None
         if self._careful:
-            if (weight := self.grid.inputs(Block(rows, slice(0, self.plan.layout.inner)))[1]) is not None:
-                counted = transfer.send((weight != 0).reshape(count, -1).any(1), (count, 1), np.dtype(bool))
-                features = torch.where(counted | features.isfinite(), features, 0.0)
-            for row in (~features.isfinite()).any(1).nonzero()[:1, 0].tolist():
-                self._check_features(rows.start + row)
-        return features.view(-1, self._coefficients.shape[1])
+            weight = self.grid.inputs(Block(rows, slice(0, self.plan.layout.inner)))[1]
+            counted = np.ones(rows.stop - rows.start, bool) if weight is None else (weight != 0).any(-1)
+        return self._features.send(transfer, rows, self._operand, counted)
 
-    def _check_features(self, row: int) -> None:
-        features = self.grid.job.tensors["features"]
-        part = features.reshape(self.plan.layout.rows, -1)[row]
-        check_whole("features", Finite, part, row * part.size, features.shape)
+    def _offset(self, transfer: Transfer, rows: slice) -> Tensor | None:
+        if not self.plan.has_offset:
+            return None
+        offset = self.grid.job.tensors["offset"].reshape(self.plan.layout.rows, -1)[rows]
+        return transfer.send(offset, (-1, len(self._coefficients)), self.plan.compute)
 
     def _new_output(self, block: Block) -> Tensor:
-        classes, width = self._coefficients.shape
-        rows = (block.rows.stop - block.rows.start) * self._features.shape[1] // width
+        each = math.prod(self.plan.shapes["features"][:-1]) // self.plan.layout.rows
+        rows = (block.rows.stop - block.rows.start) * each
         with contextlib.suppress(IndexError):
             if len(spare := self._spare.pop()) >= rows:
                 return spare[:rows]
-        return self._coefficients.new_empty((rows, classes), dtype=torch_dtype(self.plan.compute))
+        return self._coefficients.new_empty((rows, len(self._coefficients)), dtype=torch_dtype(self.plan.compute))
 
-    def _multiply(self, features: Tensor, output: Tensor) -> None:
-        self.device.product(features, self._coefficients.T, output)
-        if self._intercept is not None:
-            output += self._intercept
-
-
-def _rows_per_step(plan: Plan, device: Device, tile: int = 0, is_resident: bool = True) -> int:
-    """Few enough for the features to stay in cache, unless reading the coefficients is the greater cost."""
-    rows, size = max(plan.layout.rows, 1), plan.compute.itemsize
-    features = max(math.prod(plan.shapes["features"]) // rows, 1) * size
-    output = max(plan.elements // rows, 1) * size
-    coefficients = math.prod(plan.shapes["coefficients"])
-    if coefficients <= STRIPE // 16:
-        converted = plan.dtypes["features"] != plan.compute
-        most = min(device.feature_bytes, device.output_bytes) if converted else device.feature_bytes
-        if one_output.applies(plan, device) and not converted:  # it takes its own steps through the cache
-            most = max(most, min(8 * most, rows * features // (2 * device.lanes)))
-        step = max(1, min(most // features, device.resident_elements * size // output))
-    else:
-        steps = -(-rows // max(1, device.output_bytes // (features + output)))
-        if device.is_host and rows >= 64 * device.lanes:  # as many for each lane
-            steps = -(-steps // device.lanes) * device.lanes
-        step = -(-rows // steps)
-        step = step if step < 512 else -(-step // 128) * 128  # whole tiles of the matrix products
-    if not (device.is_host or is_resident or coefficients > STRIPE):  # uploads overlap in small steps
-        step = min(step, max(1, 8 * device.block_elements * size // features))
-    return step - step % tile if tile and step > tile else step
+    def _multiply(self, transfer: Transfer, rows: slice, output: Tensor) -> Any:
+        """Fills in the output of some rows, and returns their features."""
+        features = self._send(transfer, rows)
+        product(self.device, features, self._transposed, output)
+        for addend in self._intercept, self._offset(transfer, rows):
+            if addend is not None:
+                output += addend
+        return features

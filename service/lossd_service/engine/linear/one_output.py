@@ -18,11 +18,11 @@ _STEP_BYTES = 2 << 20  # features that stay in cache between their two products
 def applies(plan: Plan, device: Device) -> bool:
     usual = {it.input for it in plan.outputs.values()} - {"", "intercept"} == {"coefficients"}
     single = plan.form.axes is Axes.TERM and plan.layout.inner == 1
-    return usual and single and plan.partition.independent and device.is_host
+    return usual and single and plan.partition.independent and device.is_host and not plan.sparse
 
 
 def run_in_steps(
-    run: BlockRun, block: Block, features: Tensor, coefficients: Tensor, intercept: Tensor | None
+    run: BlockRun, block: Block, features: Tensor, coefficients: Tensor, intercept: Tensor | None, offset: Tensor | None
 ) -> dict[str, Tensor]:
     """The block's share of the gradients. A step does so little else that it can be as small as the cache."""
     first, arguments = run.grid.plan.form.first, run.arguments(block)
@@ -40,6 +40,8 @@ def run_in_steps(
         rows = slice(start, start + step)
         part, own, slope = matrix[rows], output[rows], slopes[rows]
         np.add(np.matmul(part, vector, out=own), bias, out=own)
+        if offset is not None:
+            own += offset.numpy()[rows, 0]
         stepped = {first: torch.from_numpy(own), **arguments}
         stepped |= {name: as_tensor(array[rows]) for name, array in per_row.items()}
         stepped["sum"] = torch.from_numpy(totals[index, ...])

@@ -16,6 +16,8 @@ from lossd_service.losses.registry import MODEL_OUTPUTS
 
 WEIGHT = "sample_weight"
 LINEAR_INPUTS = ("features", "coefficients", "intercept")
+SPARSE_INPUTS = ("features.indptr", "features.indices", "features.values")  # CSR, in place of `features`
+MODEL_INPUTS = (*LINEAR_INPUTS, "offset", *SPARSE_INPUTS)
 
 _LONGEST_OPTION = 500  # characters, since the plan cache keeps them
 
@@ -48,12 +50,12 @@ GRADIENT_OPTIONS = {
 _FINISH = Option(
     bool, True, "Takes the loss's last step. Without it, `value` is the reduced sum of the terms."
 )
-_PENALTIES = {
+_MODEL_OPTIONS = {
     name: number(
         0.0, f"Adds this much of `{penalty.name}`, summed over `coefficients`.", needs="features", ge=0
     )
     for name, penalty in PENALTIES.items()
-}
+} | {"n_features": Option(int, None, "The number of columns of sparse features.", {"ge": 1}, needs="features")}
 
 
 def quoted(text: object) -> str:
@@ -82,20 +84,25 @@ def find_loss(name: str) -> Loss:
 @functools.cache
 def input_names(loss: Loss) -> tuple[str, ...]:
     own = dict.fromkeys(name for form in loss.forms for name in form.inputs)
-    return (*own, WEIGHT, *(LINEAR_INPUTS if loss.linear_forms() else ()))
+    model = [name for name in MODEL_INPUTS if name not in own and name not in loss.options]
+    return (*own, WEIGHT, *(model if loss.linear_forms() else ()))
 
 
 @functools.cache
 def options_of(loss: Loss) -> dict[str, Option]:
     found = loss.options | _COMMON | GRADIENT_OPTIONS
     found |= {"finish": _FINISH} if loss.traits.finish else {}
-    return found | _PENALTIES if loss.linear_forms() else found
+    return found | _MODEL_OPTIONS if loss.linear_forms() else found
 
 
 @functools.cache
 def options_model(loss: Loss) -> type[pydantic.BaseModel]:
+    return model_of(loss.name, options_of(loss))
+
+
+def model_of(title: str, options: Mapping[str, Option]) -> type[pydantic.BaseModel]:
     fields: dict[str, Any] = {}
-    for name, option in options_of(loss).items():
+    for name, option in options.items():
         bounds: dict[str, Any] = {
             **option.bounds,
             **({"allow_inf_nan": False} if option.type is float else {}),
@@ -105,18 +112,18 @@ def options_model(loss: Loss) -> type[pydantic.BaseModel]:
             kind | None if option.default is None else kind,
             pydantic.Field(option.default, description=option.description),
         )
-    title = loss.name.title().replace("_", "")
+    title = title.title().replace("_", "")
     return pydantic.create_model(f"{title}Options", __config__=pydantic.ConfigDict(extra="forbid"), **fields)
 
 
-def check_names(loss: Loss, names: Iterable[str]) -> None:
-    known = [*input_names(loss), *options_of(loss)]
+def check_names(loss: Loss, names: Iterable[str], others: Iterable[str] = ()) -> None:
+    known = [*input_names(loss), *options_of(loss), *others]
     for name in names:
         if name in known:
             continue
         if name in loss.traits.hints:
             advice = loss.traits.hints[name]
-        elif name in (*LINEAR_INPUTS, *_PENALTIES):
+        elif name in (*MODEL_INPUTS, *_MODEL_OPTIONS):
             advice = "it has no linear form"
         elif name in MODEL_OUTPUTS:
             advice = f"it takes {listed(dict.fromkeys(form.first for form in loss.forms), 'or')}"
@@ -138,19 +145,7 @@ def check_options(
     loss: Loss, gradient: bool, given: Mapping[str, Any], inputs: Collection[str]
 ) -> dict[str, Any]:
     """Every option's value, with the defaults filled in."""
-    for name, value in given.items():
-        if isinstance(value, str | tuple) and len(str(value)) > _LONGEST_OPTION:
-            raise InvalidArgument(f"{name} is longer than {_LONGEST_OPTION} characters", name)
-    try:
-        values = dict(options_model(loss).model_validate(given))
-    except pydantic.ValidationError as invalid:
-        first = invalid.errors()[0]
-        name = str(first["loc"][0])
-        if first["type"] == "missing":
-            message = f"{loss.name} needs `{name}`{_choices(options_of(loss)[name])}"
-        else:
-            message = f"{name} is {quoted(first['input'])}, but {first['msg'].replace('Input', 'it', 1)}"
-        raise InvalidArgument(message, name) from None
+    values = validate(loss, options_model(loss), given)
     for name in given:
         option = options_of(loss)[name]
         if option.needs and option.needs not in inputs and values[name] != option.default:
@@ -165,6 +160,22 @@ def check_options(
                 f"{name} is {values[name]}, but must not lie between {low} and {high}", name
             )
     return values
+
+
+def validate(loss: Loss, model: type[pydantic.BaseModel], given: Mapping[str, Any]) -> dict[str, Any]:
+    for name, value in given.items():
+        if isinstance(value, str | tuple) and len(str(value)) > _LONGEST_OPTION:
+            raise InvalidArgument(f"{name} is longer than {_LONGEST_OPTION} characters", name)
+    try:
+        return dict(model.model_validate(given))
+    except pydantic.ValidationError as invalid:
+        first = invalid.errors()[0]
+        name = str(first["loc"][0])
+        if first["type"] == "missing":
+            message = f"{loss.name} needs `{name}`{_choices(options_of(loss)[name])}"
+        else:
+            message = f"{name} is {quoted(first['input'])}, but {first['msg'].replace('Input', 'it', 1)}"
+        raise InvalidArgument(message, name) from None
 
 
 def _choices(option: Option) -> str:
@@ -184,7 +195,7 @@ def input_value(name: str, value: Any) -> np.ndarray:
 
 def option_value(loss: Loss, name: str, value: Any) -> Any:
     """An option as something hashable, since plans are looked up by it."""
-    is_list = options_of(loss)[name].type in (_Names, _Axes)
+    is_list = name in options_of(loss) and options_of(loss)[name].type in (_Names, _Axes)
     if isinstance(value, np.ndarray) and value.ndim <= is_list and value.size <= _LONGEST_OPTION:
         value = value.tolist()
     if is_list and isinstance(value, list | tuple) and all(isinstance(it, str | int | float) for it in value):

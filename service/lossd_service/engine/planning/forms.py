@@ -8,14 +8,17 @@ from lossd.errors import InvalidArgument
 from lossd_service.losses import Axes, Form, Loss
 from lossd_service.losses.options import ELEMENTWISE
 
-from .fields import LINEAR_INPUTS, WEIGHT, listed
+from .fields import LINEAR_INPUTS, MODEL_INPUTS, SPARSE_INPUTS, WEIGHT, listed
 from .layout import Layout, NearMiss, Shape, alike, lay_out
 
 
 def candidate_forms(loss: Loss, names: Collection[str]) -> list[Form]:
     """The forms that take these inputs."""
     firsts = list(dict.fromkeys(form.first for form in loss.forms))
-    linear = [name for name in LINEAR_INPUTS if name in names] if loss.linear_forms() else []
+    declared = {name for form in loss.forms for name in form.inputs}
+    linear = [name for name in MODEL_INPUTS if name in names and name not in declared]
+    if linear == ["offset"]:
+        raise InvalidArgument("`offset` applies only to a call with `features`; add it to the output yourself", "offset")
     given = [name for name in firsts if name in names] + linear[:1]
     if len(given) > 1:
         raise InvalidArgument(f"{listed(given)} exclude each other: give one of them", given[1])
@@ -33,7 +36,23 @@ def candidate_forms(loss: Loss, names: Collection[str]) -> list[Form]:
     raise InvalidArgument(f"`{extra}` does not go with `{given[0]}`", extra)
 
 
-def output_shape(shapes: Mapping[str, Shape]) -> Shape:
+def sparse_shape(shapes: Mapping[str, Shape]) -> Shape:
+    """That of the features that a CSR matrix stands for. They are as wide as the coefficients."""
+    indptr, indices, values = SPARSE_INPUTS
+    if "features" in shapes:
+        raise InvalidArgument(f"`features` and `{indptr}` exclude each other: give one of them", "features")
+    for name in SPARSE_INPUTS:
+        if name not in shapes:
+            raise InvalidArgument(f"sparse features need {listed(SPARSE_INPUTS)}, but `{name}` is missing", name)
+        if len(shapes[name]) != 1 or (name == indptr and shapes[name] == (0,)):
+            needs = "(N + 1,), an offset for each row and one for the end" if name == indptr else "one axis"
+            raise InvalidArgument(f"{name} has shape {shapes[name]}, but needs {needs}", name)
+    if shapes[indices] != shapes[values]:
+        raise InvalidArgument(f"{indices} has shape {shapes[indices]}, but {values} has {shapes[values]}", indices)
+    return shapes[indptr][0] - 1, *(shapes.get("coefficients") or (1,))[-1:]
+
+
+def output_shape(shapes: Mapping[str, Shape], width: int | None, has_offset: bool) -> Shape:
     """That of a linear model."""
     features, coefficients, intercept = (
         shapes["features"],
@@ -49,7 +68,12 @@ def output_shape(shapes: Mapping[str, Shape]) -> Shape:
         raise InvalidArgument(
             f"intercept has shape {intercept}, but needs {coefficients[:-1]} or a single number", "intercept"
         )
-    return (*(features if features == (0,) else features[:-1]), *coefficients[:-1])
+    if width not in (None, coefficients[-1]):
+        raise InvalidArgument(f"{needs}, where D is the {width} columns of the features", "coefficients")
+    output = (*(features if features == (0,) else features[:-1]), *coefficients[:-1])
+    if has_offset and not alike(shapes["offset"], output) and not (0 in output and 0 in shapes["offset"]):
+        raise InvalidArgument(f"offset has shape {shapes['offset']}, but needs the output's, {output}", "offset")
+    return output
 
 
 def choose_form(

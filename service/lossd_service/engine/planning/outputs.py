@@ -69,7 +69,7 @@ def derivatives(
     usual = offered = [name for name in form.outputs if name in shapes]
     if linear:
         usual = [name for name in LINEAR_INPUTS[1:] if name in shapes]
-        offered = [*usual, "features", *offered[1:]]
+        offered = [*usual, *["features"] * ("features.values" not in shapes), *offered[1:]]
     if options["hessian"] and (linear or not loss.has_hessian(form)):
         what = "a call with `features`" if linear else loss.name
         raise InvalidArgument(f"`hessian` is not offered for {what}", "hessian")

@@ -50,6 +50,19 @@ class Plan:
         return "features" in self.shapes
 
     @property
+    def sparse(self) -> bool:
+        return "features.values" in self.shapes
+
+    @property
+    def has_offset(self) -> bool:
+        return "offset" in self.shapes and "offset" not in self.form.inputs
+
+    @property
+    def entries(self) -> int:
+        """The numbers that the features hold, if there are any."""
+        return math.prod(self.shapes.get("features.values", self.shapes.get("features", (0,))))
+
+    @property
     def differentiates(self) -> bool:
         return any(output.input for output in self.outputs.values())
 
@@ -87,6 +100,8 @@ def make_plan(name: str, gradient: bool, signature: Signature, given: tuple[tupl
     fields.check_places(loss, shapes, dict(given))
     if gradient and traits.no_gradient:
         raise InvalidArgument(f"{loss.name} has no gradient: {traits.no_gradient}", "loss")
+    if shapes.keys() & fields.SPARSE_INPUTS:
+        shapes["features"], dtypes["features"] = forms.sparse_shape(shapes), dtypes["features.values"]
     candidates = forms.candidate_forms(loss, shapes)
     first, linear = candidates[0].first, "features" in shapes
     options = fields.check_options(loss, gradient, chosen, {*shapes, first})
@@ -94,7 +109,7 @@ def make_plan(name: str, gradient: bool, signature: Signature, given: tuple[tupl
         if len(shape) > MAX_AXES:
             raise InvalidArgument(f"{name} has {len(shape)} axes, but at most {MAX_AXES} are allowed", name)
     if linear:
-        shapes[first] = forms.output_shape(shapes)
+        shapes[first] = forms.output_shape(shapes, options["n_features"], "offset" in shapes.keys() - candidates[0].inputs.keys())
     form, layout = forms.choose_form(loss, candidates, shapes, options, chosen)
 
     deciders = ["features"] if linear else [it for it in form.outputs if it in dtypes] or [first]
@@ -118,7 +133,7 @@ def make_plan(name: str, gradient: bool, signature: Signature, given: tuple[tupl
     scratch, work = (count(shapes) if count and elements else 0 for count in (traits.scratch, traits.work))
     work = max(work, elements + scratch + sum(math.prod(shapes[name]) for name in shared))
     alone = linear or traits.coupled or (reduction.finish and options["hessian"])
-    zooms = reduction.finish and "zoom" in form.parameters and kept is None and not options["hessian"]
+    zooms = reduction.finish and "zoom" in {*form.parameters} - {*options} and kept is None and not options["hessian"]
     joinable = not alone and elements > 0 and work <= partition.SMALL
     return Plan(
         loss,

@@ -1,0 +1,1 @@
+"""Minimises J = L + R over a linear model, knowing the loss only by its derivatives."""

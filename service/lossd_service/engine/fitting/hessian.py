@@ -1,0 +1,96 @@
+"""Gathers J's second derivative at a point, from the loss's derivatives and the features."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from .curvature import Curvature, Matrix, Products
+from .design import Design, Sample
+from .objective import OutputLoss, Point
+
+MOST_IN_MATRIX = 4096  # parameters
+_PRODUCTS = 30  # about as many as a step by conjugate gradients takes
+
+
+class Hessian:
+    """`ridge` is the L2 strength of each parameter. A parameter row in `level` keeps the mean of its columns.
+
+    A matrix is gathered from a sample of the rows: that slows convergence a little, and moves no minimum.
+    """
+
+    def __init__(self, design: Design, loss: OutputLoss, ridge: np.ndarray, fixed: np.ndarray, level: np.ndarray) -> None:
+        self._design, self._loss, self._ridge, self._fixed, self._level = design, loss, ridge, fixed, level
+        columns, size = ridge.shape[1], ridge.size
+        product = 30 * design.entries * columns + 3e6
+        gathering = design.gram_cost() * (columns if loss.is_elementwise else columns**2)
+        cost = (size * product if loss.rows_interact else gathering) + size**3 / 3
+        self.is_matrix = size <= MOST_IN_MATRIX and cost <= _PRODUCTS * product
+        self.needs_bends = loss.is_elementwise or not self.is_matrix
+        self._sample: Sample | None = None
+        self._last: tuple[np.ndarray, Matrix] | None = None
+
+    def use_more_rows(self) -> bool:
+        """False if it used them all."""
+        if self._sample is None or self._sample.is_whole:
+            return False
+        self._design.sample_rows = min(self._design.rows, 4 * self._design.sample_rows)
+        self._sample = self._last = None
+        return True
+
+    def at(self, point: Point, size: float, width: float) -> Curvature:
+        """`size` is an output's typical size. With a `width`, the loss's curvature is averaged over that far."""
+
+        def change(direction: np.ndarray) -> np.ndarray:
+            return self._loss.change_of_slopes(point, direction, max(width, 1e-6 * size), width > 0)
+
+        bends = change(np.ones((1, 1))) if width and self._loss.is_elementwise else point.bends
+
+        def times(vector: np.ndarray) -> np.ndarray:
+            parameters = vector.reshape(self._ridge.shape) * ~self._fixed
+            move = self._design.times(parameters)
+            slopes = np.multiply(move, bends, out=move) if self._loss.is_elementwise else change(move)
+            return (self._design.transposed_times(slopes) * ~self._fixed + self._ridge * parameters).ravel()
+
+        if not self.is_matrix:
+            if bends is None:  # their mean will do
+                probe = np.random.default_rng(0).choice([-1.0, 1.0], point.output.shape)
+                bends = np.full_like(probe, (probe * change(probe)).mean())
+            return Products(times, (self._design.gram_diagonal(np.abs(bends)) + self._ridge).ravel())
+        if self._loss.rows_interact:
+            matrix = np.stack([times(unit) for unit in np.eye(self._ridge.size)])
+            return self._finished((matrix + matrix.T) / 2)
+
+        sample = self._sample = self._sample or self._design.sample()
+        columns = np.eye(point.output.shape[1])
+        if not self._loss.is_elementwise:
+            changes = (change(unit[None])[sample.rows] for unit in columns)
+            return self._gathered(
+                (one, other, it[:, other]) for one, it in enumerate(changes) for other in range(one + 1)
+            )
+        assert bends is not None
+        own = bends[sample.rows]
+        if not (self._last and (np.abs(own - self._last[0]) <= 0.05 * np.abs(own)).all()):
+            self._last = own, self._gathered(zip(itertools.count(), itertools.count(), own.T))
+        return self._last[1]
+
+    def _gathered(self, pairs: Iterator[tuple[int, int, np.ndarray]]) -> Matrix:
+        """From each sampled row's second derivative by each pair of its outputs."""
+        assert self._sample
+        matrix = np.zeros(self._ridge.shape * 2)
+        for one, other, bends in pairs:
+            matrix[:, one, :, other] = matrix[:, other, :, one] = self._design.gram(self._sample, bends * self._sample.weights)
+        matrix = matrix.reshape(self._ridge.size, -1)
+        matrix[np.diag_indices_from(matrix)] += self._ridge.ravel()
+        return self._finished(matrix)
+
+    def _finished(self, matrix: np.ndarray) -> Matrix:
+        """Stiffens the directions in which nothing is to move, so that the matrix has an inverse."""
+        blocks, fixed = matrix.reshape(self._ridge.shape * 2), np.flatnonzero(self._fixed)
+        for row in np.flatnonzero(self._level):
+            blocks[row, :, row] += blocks[row, :, row].diagonal().min()
+        matrix[fixed] = matrix[:, fixed] = 0
+        matrix[fixed, fixed] = 1
+        norm = np.ones(self._ridge.shape)
+        norm[-1] = 1e-9  # as in least squares, an intercept's size hardly counts
+        return Matrix(matrix, norm.ravel())
