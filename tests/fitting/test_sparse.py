@@ -25,7 +25,7 @@ GOOD = {
 @pytest.mark.parametrize("case", [case for case in FORMS if case.form in case.loss.linear_forms()], ids=str)
 def test_sparse_features_and_an_offset_make_the_output(engine, case, size):
     rows, first = rows_for(case, size), case.form.first
-    fields = draw(case, rows) | {"sample_weight": weights(rows), "reduction": "mean"}
+    fields = draw(case, rows) | {"sample_weight": weights(rows), "reduction": "mean", "hessian": False}
     output = fields.pop(first)
     x = sparse.random_array((rows, 9), density=0.3, format="csr", rng=RANDOM)
     w = RANDOM.normal(size=(*output.shape[1:], 9))

@@ -72,8 +72,9 @@ def test_a_long_class_axis_may_have_a_few_terms_behind_it(engine, case):
 @pytest.mark.parametrize("case", [case for case in FORMS if case.form.axes is Axes.EXAMPLE_CLASSES], ids=str)
 def test_large_examples_with_few_classes_give_what_each_gives_alone(engine, case):
     fields, first = draw(case, 3000), case.form.first
-    fields |= {first: fields[first].reshape(10, 900, 5), "target": fields["target"].reshape(10, 900)}
-    fields["target"][:, ::7] = -100
+    fields |= {name: fields[name].reshape(10, 900, *fields[name].shape[2:]) for name in (first, "target")}
+    if case.form.labels:
+        fields["target"][:, ::7] = -100
     whole = by_row(engine.full(case, fields))
     for name, alone in by_row(engine.full(case, take(case, fields, [7]))).items():
         close(whole[name][[7]], alone, name=name)
@@ -84,7 +85,8 @@ def test_large_examples_with_few_classes_give_what_each_gives_alone(engine, case
 def test_an_example_s_classes_may_come_before_its_pixels(engine, case, size):
     fields, first = draw(case, rows_for(case, size)), case.form.first
     last = engine.full(case, fields)
-    before = engine.full(case, fields | {first: fields[first].swapaxes(1, 2).copy(), "axis": 1})
+    turned = {name: fields[name].swapaxes(1, 2).copy() for name in case.inputs if fields[name].ndim == 3}
+    before = engine.full(case, fields | turned | {"axis": 1})
     close(before.terms, last.terms)
     close(before.gradients[first].swapaxes(1, 2), last.gradients[first])
 
@@ -100,6 +102,8 @@ def test_weights_of_leading_axes_spread_over_their_terms(engine, case, size):
     stacked = {
         name: fields[name].reshape(rows, 3, *fields[name].shape[1:]) for name in per_term(case, fields)
     }
+    if "elementwise" in case.form.options:
+        stacked["elementwise"] = True
     for given in (weight, weight[:, None]):
         for name, got in arrays(engine.full(case, fields | stacked | {"sample_weight": given})).items():
             if name != "count" or "normalization" not in case.loss.options:

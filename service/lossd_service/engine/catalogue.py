@@ -63,7 +63,9 @@ def describe(name: str) -> dict[str, Any]:
 
 @functools.cache
 def _describe(loss: Loss) -> dict[str, Any]:
-    usual = loss.forms[0]
+    usual, by_inputs = loss.forms[0], dict[tuple[str, ...], Form]()
+    for form in loss.forms:
+        by_inputs.setdefault(tuple(form.required), form)
     spans = {Axes.TERM: "element", Axes.CLASSES: "row", Axes.VECTOR: "row"}
     return {
         "name": loss.name,
@@ -88,10 +90,11 @@ def _describe(loss: Loss) -> dict[str, Any]:
         "layouts": [
             [[name, it.axes.name.lower()] for name, it in form.inputs.items()] for form in loss.forms
         ],
-        "forms": [list(inputs) for inputs in dict.fromkeys(tuple(form.required) for form in loss.forms)],
+        "forms": [list(inputs) for inputs in by_inputs],
         "inputs": [_input(loss, name) for name in fields.input_names(loss)],
         "options": [_option(*entry) for entry in fields.options_of(loss).items()],
         "example": example(loss, usual),
+        "examples": [example(loss, form) for form in by_inputs.values()],
     }
 
 

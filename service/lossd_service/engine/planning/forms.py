@@ -126,7 +126,7 @@ def _idle(form: Form, option: str, shapes: Mapping[str, Shape]) -> InvalidArgume
 
 def _check_elementwise(loss: Loss, form: Form, shape: Shape, wanted: Collection[str]) -> None:
     for name in form.options.difference(wanted):
-        if loss.options.get(name) is ELEMENTWISE and math.prod(shape[1:]) > 1:
+        if loss.options.get(name) is ELEMENTWISE and math.prod(shape[1:]) > 1 and shape[0]:
             raise InvalidArgument(
                 f"{form.first} and target both have shape {shape}: give `axis` if they hold rows of classes "
                 f"(-1 for the last axis), or `{name}=true` if every element is an outcome of its own",
