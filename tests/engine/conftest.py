@@ -3,7 +3,7 @@
 import pytest
 from losses.driver import Driver
 
-from lossd_service.engine.kernels import builder, cache
+from lossd_service.engine.kernels import cache
 from lossd_service.engine.planning import partition
 
 
@@ -23,7 +23,7 @@ def eager():
 def compiling(kernel_cache, monkeypatch):
     """Starts an engine that compiles for every call. Calls of up to `small` elements are joined."""
     monkeypatch.setattr(cache, "WORTH_COMPILING", -1)
-    monkeypatch.setattr(builder, "NICENESS", 0)
+    monkeypatch.setattr(cache, "URGENT_WAIT", -1)
     drivers = []
 
     def start(device="cpu", small=0, folder=kernel_cache):

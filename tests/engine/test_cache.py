@@ -13,7 +13,7 @@ import pytest
 from raw_clients import eventually
 
 import lossd
-from lossd_service.engine.kernels import builder, cache, names
+from lossd_service.engine.kernels import builder, cache, names, orders
 
 MAE = {"prediction": [1, 2, 3], "target": [3, 5, 1]}
 COMPILED, EAGER = {("compiled", "cpu")}, {("eager", "cpu")}
@@ -53,7 +53,7 @@ def test_without_a_compiler_eager_keeps_serving(compiling, tmp_path, monkeypatch
 
 
 def test_a_builder_that_keeps_crashing_is_given_up(compiling, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(builder, "_START", "raise SystemExit('it broke')")
+    monkeypatch.setattr(orders, "_START", "raise SystemExit('it broke')")
     assert path_of(driver := compiling(folder=tmp_path)) == EAGER
     assert "it broke" in caplog.text
     assert driver.engine.kernels.info() == {"enabled": True, "ready": 0, "building": 0, "failed": 1}
@@ -61,7 +61,7 @@ def test_a_builder_that_keeps_crashing_is_given_up(compiling, tmp_path, monkeypa
 
 def test_the_costliest_kernel_is_built_first_and_the_queue_is_counted(compiling, tmp_path, monkeypatch):
     ordered, release = [], threading.Event()
-    monkeypatch.setattr(builder, "order", lambda it, _: (ordered.append(it.formula.loss), release.wait()))
+    monkeypatch.setattr(orders, "order", lambda it, *_: (ordered.append(it.formula.loss), release.wait()))
     driver = compiling(folder=tmp_path)
     driver.loss("mae", **MAE)
     eventually(lambda: ordered)
@@ -85,7 +85,7 @@ def test_one_builder_serves_every_engine_and_ends_when_idle(compiling, tmp_path,
             return ""
 
     brief = f"import {builder.__name__} as builder; builder.IDLE = 3; builder.main()"
-    monkeypatch.setattr(builder, "_START", brief)
+    monkeypatch.setattr(orders, "_START", brief)
     drivers = {loss: compiling(folder=tmp_path) for loss in ("mae", "mse")}
     for loss, driver in drivers.items():
         driver.gradient(loss, **MAE)
@@ -94,7 +94,21 @@ def test_one_builder_serves_every_engine_and_ends_when_idle(compiling, tmp_path,
     assert [path_of(driver, loss) for loss, driver in drivers.items()] == [COMPILED] * 2
     assert builders() in ([only], [])
     eventually(lambda: not builders())
-    assert not list(tmp_path.rglob("scratch"))
+    assert not list(tmp_path.rglob("scratch-*"))
+
+
+def test_a_builder_yields_to_calls_until_its_order_is_urgent(compiling, tmp_path, monkeypatch):
+    told = tmp_path / "policies"
+    tell = f"time.sleep(0.2); print(os.sched_getscheduler(0), file=open({str(told)!r}, 'a'), flush=True)"
+    monkeypatch.setattr(
+        orders, "_START", f"import os, time; {tell}; os.sched_getscheduler(0) and time.sleep(99)"
+    )
+    monkeypatch.setattr(cache, "URGENT_WAIT", 999)
+    (driver := compiling(folder=tmp_path)).loss("mae", **MAE)
+    eventually(lambda: told.exists() and told.read_text())
+    monkeypatch.setattr(cache, "URGENT_WAIT", 0)
+    eventually(lambda: not driver.engine.kernels.info()["building"])
+    assert list(map(int, told.read_text().split()))[:2] == [os.SCHED_IDLE, os.SCHED_OTHER]
 
 
 @pytest.mark.compiled

@@ -18,8 +18,8 @@ from lossd.cli.compile import add_arguments
 from lossd.cli.terminal import CommandError
 from lossd_service.engine import Engine
 from lossd_service.engine.kernels import library
-from lossd_service.engine.kernels.builder import compiler_command
 from lossd_service.engine.kernels.names import file_name
+from lossd_service.engine.kernels.orders import compiler_command
 from lossd_service.engine.kernels.variant import Variant
 
 from .command import run

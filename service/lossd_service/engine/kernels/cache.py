@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lossd_service.losses import LOSSES
 
-from . import builder, gpu, library, names, triton
+from . import gpu, library, names, orders, triton
 from .formula import Arguments, Formula
 from .general import adapted, generalised
 from .variant import Run, Variant
@@ -19,6 +19,8 @@ log = logging.getLogger("lossd.kernels")
 WORTH_COMPILING = 0.1  # seconds spent in a variant's eager kernel
 WORTH_WIDENING = 10  # seconds spent in a kernel that was built for narrower vectors than this processor's
 MOST_COMPILED = 512
+URGENT_COST = 10  # seconds spent in a kernel that waits to be built
+URGENT_WAIT = 30  # seconds in which no build has ended
 INSTALLED = Path(sys.prefix, "share", "lossd", "kernels")  # an image's own, which no volume hides
 
 
@@ -54,8 +56,9 @@ class Kernels:
         self._kernels: dict[Variant, Kernel] = {}  # several variants may share one
         self._queue: list[Kernel] = []  # with the one being built
         self._changed = threading.Condition()
-        self._requested = self._failed = 0
-        self._has_compiler = bool(shutil.which(builder.compiler_command()[0]))
+        self._requested = self._failed = self._waiting = 0
+        self._started = 0.0  # the present build
+        self._has_compiler = bool(shutil.which(orders.compiler_command()[0]))
         if directory:
             names.fingerprint()
             if not self._has_compiler:
@@ -102,7 +105,9 @@ class Kernels:
     def wait(self) -> None:
         """Blocks until every kernel requested so far is built."""
         with self._changed:
+            self._waiting += 1
             self._changed.wait_for(lambda: not self._queue)
+            self._waiting -= 1
 
     def close(self) -> None:
         self._directory = None
@@ -123,6 +128,7 @@ class Kernels:
         while True:
             with self._changed:
                 kernel = max(self._queue, key=lambda kernel: kernel.seconds)
+            self._started = time.monotonic()
             try:
                 self._build(kernel)
             except Exception as error:
@@ -139,11 +145,16 @@ class Kernels:
         if not directory:
             return
         if variant.device == "cpu":
-            builder.order(variant, directory / names.file_name(variant))
+            orders.order(variant, directory / names.file_name(variant), self._is_urgent)
             self._load(kernel)
         else:
             self._use(kernel, gpu.build(variant, directory))
         log.info("%s has a %s kernel on %s", variant.formula.loss, kernel.path, variant.device)
+
+    def _is_urgent(self) -> bool:
+        """Whether the build is worth time that calls would have had."""
+        costly = any(kernel.seconds > URGENT_COST and not kernel.compiled for kernel in self._queue.copy())
+        return costly or self._waiting > 0 or time.monotonic() > self._started + URGENT_WAIT
 
     def _load(self, kernel: Kernel) -> None:
         """Takes the best sound kernel on disk, if there is one."""
