@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from report.tables import request, run, whole
@@ -14,6 +15,7 @@ from lossd.report.columns import check_rows, combine, row_table
 from lossd.report.listing import export, worst
 from lossd.report.rows import Loss, Rows, Source
 from lossd.report.summary import summarize
+from lossd.report.workspace import Workspace
 
 IDS = {
     "dense": lambda i: i,
@@ -68,6 +70,16 @@ def test_the_last_copy_wins_and_pairs_by_id(work, kind, merged):
     assert len(exported) == len(ours)
     found = {str(row["id"]): (row["sum_mae"], row["by_g"], row["count_mae"]) for row in exported.to_pylist()}
     assert found == {str(id): (*row, 1) for id, row in ours.items()}
+
+
+def test_many_text_ids_meet_their_copies():
+    ids = np.random.default_rng(2).integers(200_000, size=300_000)
+    texts = pc.binary_join_element_wise("doc", pa.array(ids).cast(pa.string()), " ")
+    table = request(texts, ids, target=ids)
+    with Workspace() as work:
+        report = summarize(work, run(pa.Table.from_batches(table.to_batches(9000))), run(table))
+    assert (report["rows"], whole(report)["sum"]) == (len(np.unique(ids)), np.unique(ids).sum())
+    assert report["unmatched"] == {"run": 0, "baseline": 0}
 
 
 def test_one_id_sent_again_and_again_keeps_its_history(work):

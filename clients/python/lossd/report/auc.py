@@ -64,11 +64,8 @@ class Auc(Estimator):
 
         def sort_part(part: Part) -> Sorted:
             rows, codes = part.sides[side](), part.codes()
-            slices = [
-                narrowed(s, len(self.count)).take(codes[at].to_numpy())
-                for at, s in enumerate(part.slices)
-                if at
-            ]
+            tables = [narrowed(of_codes, len(self.count)) for of_codes in part.slices]
+            slices = [tables[at].take(codes[at].to_numpy()) for at in range(1, len(tables))]
             keys = self._keys(part.scores.pop(side)())
             return self._ranking.sort(keys, _positive(rows), numbers(rows, "weight", 1.0), slices)
 

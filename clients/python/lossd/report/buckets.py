@@ -44,12 +44,10 @@ def deal(
             table = decoded(table, _SMALL_DICTIONARY)
             homes = _homes(work, table, count, size)
             starts = np.flatnonzero(changes(homes))
-            if len(starts) > count:
+            if len(starts) > count:  # the ids are in no order
                 order, homes = stable_sort(homes)
-                table, starts = (
-                    table if order is None else taken(table, order),
-                    np.flatnonzero(changes(homes)),
-                )
+                table = table if order is None else taken(table, order)
+                starts = np.flatnonzero(changes(homes))
             for start, stop in pairwise([*starts.tolist(), len(homes)]):
                 pieces.append((int(homes[start]), side, work.shelf.keep(table.slice(start, stop - start))))
         return pieces
