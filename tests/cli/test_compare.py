@@ -216,7 +216,7 @@ def test_a_mistake_gets_its_remedy(lossd, line, message):
 
 def test_the_page_is_written_though_the_gate_fails_and_text_stays_text(lossd):
     DATA.assign(region=DATA.region.replace("north", "<script>\x1b[31m")).to_csv("a.csv", index=False)
-    line = f"{BACKWARDS} --loss brier --loss calibration_error --by region --id id --worst 2"
+    line = f"{BACKWARDS} --loss brier --by region --worst 2"
     ran = lossd(f"{line} --require no-worse --report gate.html")
     page = Path("gate.html").read_text("utf-8")
     most_worsened = DATA.id[((DATA.old - DATA.y) ** 2 - (DATA.new - DATA.y) ** 2).idxmax()]
@@ -225,3 +225,19 @@ def test_the_page_is_written_though_the_gate_fails_and_text_stays_text(lossd):
     assert "\x1b" not in ran.out + ran.err
     assert all(it in page for it in ("<svg", "&lt;script&gt;", most_worsened, "no-worse failed"))
     assert "<script>" not in page
+
+
+@pytest.mark.parametrize(
+    ("line", "has_curves"),
+    [
+        (f"{ONE} --loss brier", True),
+        (f"{ONE.replace('probabilities', 'prediction')} --loss mae", False),
+        (
+            f"{ONE.replace('=y', '=y,y').replace('=old', '=old,old').replace('=new', '=new,new')} --loss focal",
+            False,
+        ),
+    ],
+)
+def test_a_classifiers_page_has_calibration_curves_unasked(lossd, line, has_curves):
+    assert lossd(f"{line} --json --report gate.html").json == lossd(f"{line} --json").json
+    assert ("calibration_error" in Path("gate.html").read_text("utf-8")) == has_curves

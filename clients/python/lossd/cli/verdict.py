@@ -52,8 +52,13 @@ def worst_wanted(args: argparse.Namespace, report: Report) -> int:
 
 
 def deliver(
-    args: argparse.Namespace, report: Report, worst: Mapping[str, Any] | None, notes: Sequence[str] = ()
+    args: argparse.Namespace,
+    report: Report,
+    worst: Mapping[str, Any] | None,
+    notes: Sequence[str] = (),
+    page: Report | None = None,
 ) -> int:
+    """Gives the exit status. `page` is a fuller report, for `--report` alone."""
     passed, reasons = gate(report, args.require) if args.require else (True, [])
     if reasons:
         reasons = [f"--require {args.require} {'passed' if passed else 'failed'}.", *reasons]
@@ -61,7 +66,9 @@ def deliver(
         from lossd.report.html import render
 
         remarks = [" ".join(reasons)] * bool(reasons) + [f"Note: {note}." for note in notes]
-        Path(args.report).write_text(render(report, worst, notes=remarks), "utf-8", "backslashreplace")
+        Path(args.report).write_text(
+            render(page or report, worst, notes=remarks), "utf-8", "backslashreplace"
+        )
     shown = worst if args.worst else None
     if args.json:
         print(
@@ -72,7 +79,7 @@ def deliver(
     print_notes(notes)
     if reasons:
         said = "\n".join(map(printable, reasons))
-        print(f"\n{said}") if passed and not args.json else print(said, file=sys.stderr)
+        print(said if args.json else f"\n{said}", file=sys.stdout if passed and not args.json else sys.stderr)
     return 0 if passed else NOT_PASSED
 
 

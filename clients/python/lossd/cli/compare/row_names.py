@@ -8,21 +8,23 @@ import pyarrow as pa
 from lossd.cli.scoring.blocks import Block
 from lossd.cli.scoring.cells import as_arrow, is_single
 from lossd.cli.scoring.labels import as_text
-from lossd.report.workspace import Workspace
+from lossd.report.workspace import Kept, Workspace
 
 
 class RowNames:
     def __init__(self, work: Workspace, column: str) -> None:
-        self._column, self._spool = column, work.spool()
+        self._column, self._shelf = column, work.shelf()
+        self._kept: list[Kept] = []
 
     def add(self, block: Block) -> None:
-        if is_single(cells := block.cells[self._column]):
-            self._spool.add(pa.table({"row": block.rows, "id": as_arrow(cells)}))
+        """Any thread may call this."""
+        if len(block) and is_single(cells := block.cells[self._column]):
+            self._kept.append(self._shelf.keep(pa.table({"row": block.rows, "id": as_arrow(cells)})))
 
     def rename(self, rows: list[dict[str, Any]]) -> None:
         """Moves each row's number from `id` to `row`."""
         by_number = {row["id"]: row for row in rows}
-        for table in self._spool.source().read(["row", "id"]):
+        for table in (kept() for kept in self._kept):
             found = table.filter(np.isin(table["row"].to_numpy(), list(by_number)))
             names = as_text(self._column, found["id"].combine_chunks())
             for number, name in zip(found["row"].to_pylist(), names.to_pylist(), strict=True):

@@ -15,9 +15,9 @@ from lossd.cli.eval.output import Outcome
 from lossd.cli.eval.slices import Slices
 from lossd.cli.eval.standouts import Standouts
 from lossd.cli.formats import open_source
-from lossd.cli.formats.table import Table, matching
+from lossd.cli.formats.table import Table
 from lossd.cli.scoring.blocks import Block, joined
-from lossd.cli.scoring.mapping import Keys, find, map_keys, map_model
+from lossd.cli.scoring.mapping import Keys, find, id_columns, map_keys, map_model
 from lossd.cli.scoring.progress import with_progress
 from lossd.cli.scoring.request import Loss, parse_pairs, parse_request
 from lossd.cli.scoring.rows import Rows
@@ -74,8 +74,8 @@ def _map_keys(args: argparse.Namespace, table: Table) -> Keys:
     keys = map_keys(table, args.by, args.cluster, args.id)
     if args.show:
         keys.shown = [column for value in args.show for column in find(f"--show {value}", value, table)]
-    elif (args.worst or args.terms) and not keys.id and len(ids := matching("id", table.names)) == 1:
-        keys.shown = ids
+    elif (args.worst or args.terms) and not keys.id:
+        keys.shown = id_columns(table)
     return keys
 
 

@@ -20,9 +20,7 @@ class KeptRows:
 
     def __init__(self, work: Workspace, scorer: Scorer, rows: Rows, file: str, run: str | None) -> None:
         self._work, self._scorer, self._keys, self._file = work, scorer, rows.keys, file
-        self._tables = RowTables(
-            scorer.client, work, scorer.model, rows.keys, rows.untyped, with_targets=False
-        )
+        self._tables = RowTables(scorer.client, work, scorer.model, rows.keys, rows.untyped)
         self._feed = None if run is None else Feed(scorer.client, run, scorer.loss)
 
     def add(self, block: Block, result: Result | None) -> None:

@@ -101,6 +101,11 @@ def find(argument: str, value: str, table: Table, taken: Collection[str] = ()) -
     return columns
 
 
+def id_columns(table: Table) -> list[str]:
+    """The column named id, if there is just one."""
+    return found if len(found := matching("id", table.names)) == 1 else []
+
+
 def is_pattern(value: str) -> bool:
     return any(character in value for character in "*?[")
 

@@ -9,13 +9,14 @@ from lossd.cli.losses import Description, describe
 from lossd.cli.terminal import CommandError, split
 from lossd.report.predictions import MEASURES
 
+MEASURE_INPUTS = ("probabilities", "logits", "target", "sample_weight")
 # The report computes the measures, so the catalogue does not describe them.
 _MEASURE = {
     "family": "measure",
     "term": "example",
     "finish": None,
     "forms": [["probabilities", "target"], ["logits", "target"]],
-    "inputs": [{"name": it, "kind": "term"} for it in ("probabilities", "logits", "target", "sample_weight")],
+    "inputs": [{"name": it, "kind": "term"} for it in MEASURE_INPUTS],
     "options": [],
 }
 _OF_THE_WHOLE = ("scale", "reduction", "l1", "l2")

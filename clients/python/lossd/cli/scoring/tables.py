@@ -9,6 +9,7 @@ import pyarrow as pa
 from lossd.cli.scoring.blocks import Block
 from lossd.cli.scoring.labels import as_coded, as_ids
 from lossd.cli.scoring.mapping import Keys, Model
+from lossd.cli.scoring.request import MEASURE_INPUTS
 from lossd.cli.scoring.scorer import Scorer, in_the_file
 from lossd.cli.terminal import CommandError
 from lossd.errors import InvalidArgument
@@ -17,15 +18,30 @@ from lossd.report.predictions import prediction_columns
 from lossd.report.workspace import Workspace
 from lossd.result import Result
 
+_CALIBRATION = "calibration_error"
+
 
 class RowTables:
-    """Collects one model's rows. `untyped` is for a CSV, and `with_targets` for a check of the pairing."""
+    """Collects one model's rows.
+
+    `untyped` is for a CSV, `with_targets` for a check of the pairing, and `with_calibration` adds
+    `calibration_error` if the model turns out to be a classifier.
+    """
 
     def __init__(
-        self, client: Any, work: Workspace, model: Model, keys: Keys, untyped: bool, with_targets: bool
+        self,
+        client: Any,
+        work: Workspace,
+        model: Model,
+        keys: Keys,
+        untyped: bool,
+        with_targets: bool = False,
+        with_calibration: bool = False,
     ) -> None:
         self._model, self._keys, self._untyped, self._with_targets = model, keys, untyped, with_targets
         self._scorers = [Scorer(client, model, loss) for loss in model.request.losses]
+        self._measures = {it.loss.description["name"] for it in self._scorers if it.loss.is_measure}
+        self._adds_calibration = with_calibration and _CALIBRATION not in {*self._measures, *model.taken}
         self._spool = work.spool()
 
     def score(self, block: Block) -> dict[str, Result]:
@@ -50,6 +66,7 @@ class RowTables:
 
     def rows(self, name: str) -> rows.Rows:
         losses = [rows.Loss(it.loss.name, it.loss.definition, it.finish) for it in self._scorers]
+        losses += [rows.Loss(_CALIBRATION)] * self._adds_calibration
         return rows.Rows(name, losses, [self._spool.source()], unique=True)
 
     def ids(self, block: Block) -> pa.Array | np.ndarray:
@@ -61,18 +78,21 @@ class RowTables:
         return {column: as_coded(column, block.cells[column]) for column in self._keys.grouping}
 
     def _predictions(self, block: Block) -> dict[str, np.ndarray] | None:
-        measures = [it for it in self._scorers if it.loss.is_measure]
-        if not measures:
+        if not (self._measures or self._adds_calibration):
             return None
-        inputs = measures[0].inputs(block)
-        if "probabilities" in inputs and "logits" in inputs:
-            raise CommandError(f"{measures[0].loss.name} takes probabilities or logits, not both")
-        ignored = [
-            it.loss.option("ignore_index") for it in self._scorers if "ignore_index" in it.loss.options
-        ]
-        if ignored:
-            inputs["ignore_index"] = ignored[0]
-        return prediction_columns([it.loss.description["name"] for it in measures], **inputs)
+        inputs: dict[str, Any] = {name: block.inputs.get(name) for name in MEASURE_INPUTS}
+        for scorer in self._scorers:
+            if "ignore_index" in scorer.loss.options:
+                inputs["ignore_index"] = scorer.loss.option("ignore_index")
+        try:
+            if inputs["probabilities"] is not None and inputs["logits"] is not None:
+                raise InvalidArgument("auc and calibration_error take probabilities or logits, not both")
+            return prediction_columns(self._measures or [_CALIBRATION], **inputs)
+        except InvalidArgument:
+            if self._measures:
+                raise
+        self._adds_calibration = False
+        return None
 
     def _targets(self, block: Block) -> np.ndarray | None:
         takers = [it for it in self._scorers if "target" in self._model.taken[it.loss.name]]
