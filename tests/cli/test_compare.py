@@ -233,7 +233,7 @@ def test_the_page_is_written_though_the_gate_fails_and_text_stays_text(lossd):
         (f"{ONE} --loss brier", True),
         (f"{ONE.replace('probabilities', 'prediction')} --loss mae", False),
         (
-            f"{ONE.replace('=y', '=y,y').replace('=old', '=old,old').replace('=new', '=new,new')} --loss focal",
+            "compare a.csv target=y,y logits=new,old --baseline logits=old,new --loss focal",
             False,
         ),
     ],

@@ -13,7 +13,7 @@ from lossd.report.workspace import Kept, Workspace
 
 class RowNames:
     def __init__(self, work: Workspace, column: str) -> None:
-        self._column, self._shelf = column, work.shelf()
+        self._column, self._shelf = column, work.shelf
         self._kept: list[Kept] = []
 
     def add(self, block: Block) -> None:
