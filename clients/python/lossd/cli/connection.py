@@ -59,7 +59,7 @@ def connect(args: argparse.Namespace) -> Iterator["Client"]:
         raise CommandError(str(error)) from None
     try:
         with probe:  # a wrong address fails at once; a long run waits out a restart
-            probe.losses()
+            probe.describe("mse")
     except Unauthenticated as error:
         raise CommandError(f"{error}; give the key with --api-key or $LOSSD_API_KEY") from None
     except DeadlineExceeded:

@@ -9,7 +9,6 @@ from itertools import groupby
 from typing import Any
 
 from lossd.cli import connection
-from lossd.cli.terminal import CommandError
 from lossd.report.text import table
 
 Description = dict[str, Any]
@@ -23,20 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     with connection.connect(args) as client:
-        found: Any = describe(client, args.name) if args.name else client.losses()
+        found: Any = client.describe(args.name) if args.name else client.losses()
     if args.json:
         print(json.dumps(found if args.name else {"losses": found}, indent=2))
     else:
         print(_explain(found, args.url) if args.name else _list(found))
     return 0
-
-
-def describe(client: Any, name: str) -> Description:
-    for loss in client.losses():
-        if loss["name"] == name:
-            return dict(loss)
-    client.loss(name)  # the server's refusal knows the nearest names, and other libraries' names
-    raise CommandError(f"there is no loss named {name!r}")
 
 
 def _list(losses: Sequence[Description]) -> str:

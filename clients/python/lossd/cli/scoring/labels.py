@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ _FEW = 1000
 _UNTIDY = r"^$|^[^!-~]|[^!-~]$|[^\x00-\x7f]"
 
 
+@lru_cache(_FEW)
 def tidy_label(text: str | None) -> str | None:
     """Without padding, with composed accents, and None if nothing is left."""
     if text and text.startswith(' "') and text.endswith('"'):  # a space after the delimiter hid its quotes

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from lossd.cli.losses import Description, describe
 from lossd.cli.terminal import CommandError, split
 from lossd.report.predictions import MEASURES
 
@@ -27,7 +26,7 @@ class Loss:
     """A loss with its options, under the name that the result gives it."""
 
     name: str
-    description: Description
+    description: Mapping[str, Any]
     options: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -123,7 +122,7 @@ def _parse_loss(client: Any, text: str) -> Loss:
     """A name, and perhaps options for this loss alone: `huber delta=2 name=huber_2`."""
     name, *words = text.split() or [text]
     options = parse_pairs(words)
-    description = {"name": name, **_MEASURE} if name in MEASURES else describe(client, name)
+    description = {"name": name, **_MEASURE} if name in MEASURES else client.describe(name)
     loss = Loss(options.pop("name", name), description, options)
     for option in options:
         if option in loss.kinds:
