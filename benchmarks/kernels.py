@@ -52,7 +52,7 @@ def fields_for(case: Case, width: int, seed: int) -> dict[str, Any]:
 def in_torch(case: Case, fields: dict[str, Any], compiled: bool) -> Step:
     torch.set_num_threads(CORES)
     given = {name: torch.from_numpy(it) if isinstance(it, np.ndarray) else it for name, it in fields.items()}
-    leaves = [given[name].requires_grad_() for name in case.form.outputs]
+    leaves = [given[name].requires_grad_() for name in case.outputs]
     terms = getattr(references, case.name)
 
     def value(given: dict[str, Any]) -> torch.Tensor:

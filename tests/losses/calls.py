@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from lossd_service.losses import LOSSES, Axes
+from lossd_service.losses.inputs import SHARED
 
 SMALL, LARGE = 6, 33_000  # rows. A large call is cut, whatever its width.
 
@@ -29,6 +30,10 @@ class Case(NamedTuple):
     def inputs(self):
         return [*self.form.required, *self.extras]
 
+    @property
+    def outputs(self):
+        return [name for name in self.form.outputs if name in self.inputs]
+
     def __str__(self):
         kinds = [
             self.form.first,
@@ -43,7 +48,7 @@ def other_values(option):
     elif option.type is float:
         values = [_inside(option, value) for value in (0.3, 2.5)]
     else:
-        values = [True] if option.type is bool else [1] if option.is_class else []
+        values = [True] if option.type is bool else [1] if option.is_class or option.default is None else []
     return [value for value in values if value is not None and value != option.default]
 
 
@@ -71,7 +76,11 @@ def _cases(loss, index):
     }
     extras = tuple(name for name in form.inputs if name not in form.required)
     found = [Case(loss.name, index, plain)]
-    found += [Case(loss.name, index, plain | {name: value}) for name in values for value in values[name]]
+    found += [
+        Case(loss.name, index, plain | {name: value}, tuple({loss.options[name].needs} & set(extras)))
+        for name in values
+        for value in values[name]
+    ]
     found += [Case(loss.name, index, plain, (name,)) for name in extras]
     for at in (0, 1, 2):
         every = {name: choices[at % len(choices)] for name, choices in values.items() if choices}
@@ -97,13 +106,16 @@ def _terms_width(case):
 
 def draw(case, rows=SMALL, width=5, seed=0):
     """A call's fields: float64 arrays, int64 labels and options. `width` is the length of a row."""
-    generator = torch.Generator().manual_seed(seed)
+    generator, width = torch.Generator().manual_seed(seed), case.form.inputs[case.form.first].length or width
     pixels = (3,) if case.form.axes is Axes.EXAMPLE_CLASSES else ()
     shapes = {
         Axes.TERM: (rows,),
         Axes.LABEL: (rows, *pixels),
         Axes.EXAMPLE_CLASSES: (rows, *pixels, width),
         Axes.SEQUENCE: (rows, 7, width),
+        Axes.LEADING: (rows,),
+        Axes.SOME_CLASSES: (rows, min(width - 1, 20)),
+        Axes.VECTORS: (3, width),
         Axes.COLUMN: (),
         Axes.PER_CLASS: (width,),
         Axes.CLASS_PAIRS: (width, width),
@@ -131,7 +143,7 @@ def _transcripts(rows, classes, blank, random):
 
 def per_term(case, fields):
     """The names of the fields that have a part for each term."""
-    shared = (Axes.COLUMN, Axes.PER_CLASS, Axes.CLASS_PAIRS)
+    shared = (Axes.COLUMN, *SHARED)
     own = [name for name in case.inputs if case.form.inputs[name].axes not in shared]
     return [name for name in (*own, "sample_weight") if name in fields]
 

@@ -50,7 +50,12 @@ def cross_entropy(
     epsilon=0.0,
     logit_scale=1.0,
     softcap=None,
+    z_loss=0.0,
 ):
+    if z_loss:
+        logits = softcap * torch.tanh(logits * logit_scale / softcap) if softcap else logits * logit_scale
+        plain = cross_entropy(target, logits, None, class_weight, label_smoothing, epsilon)
+        return plain + z_loss * logits.logsumexp(-1) ** 2
     if logits is not None:
         logits = softcap * torch.tanh(logits * logit_scale / softcap) if softcap else logits * logit_scale
         if not epsilon:
@@ -190,13 +195,40 @@ def brier(probabilities, target):
     return terms if terms.dim() == 1 else terms.sum(-1)
 
 
-def dice(target, logits=None, probabilities=None, smooth=1.0):
+def _overlaps(target, logits, probabilities):
+    """Each class's true positives, false positives and false negatives."""
     if (probabilities if logits is None else logits).dim() == 2:
         q, t = (probabilities if logits is None else logits.sigmoid())[..., None], target[..., None]
     else:
         q = probabilities if logits is None else logits.softmax(-1)
         t = _as_rows(target, q)
-    return (1 - (2 * (q * t).sum(1) + smooth) / (q.sum(1) + t.sum(1) + smooth)).mean(-1)
+    shared = (q * t).sum(1)
+    return shared, q.sum(1) - shared, t.sum(1) - shared
+
+
+def _over_classes(losses, class_weight):
+    return losses.mean(-1) if class_weight is None else losses @ class_weight / class_weight.sum()
+
+
+def dice(target, logits=None, probabilities=None, class_weight=None, smooth=1.0):
+    tp, fp, fn = _overlaps(target, logits, probabilities)
+    return _over_classes(1 - (2 * tp + smooth) / (2 * tp + fp + fn + smooth), class_weight)
+
+
+def tversky(target, logits=None, probabilities=None, class_weight=None, smooth=1.0, alpha=0.5, beta=0.5):
+    tp, fp, fn = _overlaps(target, logits, probabilities)
+    return _over_classes(1 - (tp + smooth / 2) / (tp + alpha * fp + beta * fn + smooth / 2), class_weight)
+
+
+def giou(prediction, target):
+    def area(low, high):
+        sides = (high - low).relu()
+        return sides[:, 0] * sides[:, 1]
+
+    (p1, p2), (t1, t2) = prediction.split(2, -1), target.split(2, -1)
+    shared, hull = area(p1.maximum(t1), p2.minimum(t2)), area(p1.minimum(t1), p2.maximum(t2))
+    union = area(p1, p2) + area(t1, t2) - shared
+    return 1 - shared / union + (hull - union) / hull
 
 
 def cosine(prediction, target):
@@ -211,9 +243,10 @@ def margin_ranking(left, right, target, margin=0.0):
     return F.margin_ranking_loss(left, right, target, margin, **NONE)
 
 
-def info_nce(left, right, temperature=0.07, symmetric=False):
-    scores, own = F.normalize(left) @ F.normalize(right).T / temperature, torch.arange(len(left))
-    forth, back = F.cross_entropy(scores, own, **NONE), F.cross_entropy(scores.T, own, **NONE)
+def info_nce(left, right, negatives=None, temperature=0.07, symmetric=False):
+    candidates = right if negatives is None else torch.cat([right, negatives])
+    scores, own = F.normalize(left) @ F.normalize(candidates).T / temperature, torch.arange(len(left))
+    forth, back = F.cross_entropy(scores, own, **NONE), F.cross_entropy(scores[:, : len(left)].T, own, **NONE)
     return (forth + back) / 2 if symmetric else forth
 
 
@@ -223,8 +256,9 @@ def js_divergence(target, logits=None, probabilities=None):
     return (q * (q / middle).log() + target * (target / middle).log()).sum(-1) / 2
 
 
-def distillation(logits, teacher_logits, temperature=1.0):
+def distillation(logits, teacher_logits, temperature=1.0, reverse=False):
     student, teacher = ((rows / temperature).log_softmax(-1) for rows in (logits, teacher_logits))
+    student, teacher = (teacher, student) if reverse else (student, teacher)
     return temperature**2 * F.kl_div(student, teacher, log_target=True, **NONE).sum(-1)
 
 
@@ -232,9 +266,90 @@ def dpo(chosen, rejected, reference_chosen, reference_rejected, beta=0.1):
     return -F.logsigmoid(beta * (chosen - rejected - reference_chosen + reference_rejected))
 
 
-def ctc(logits, target, input_lengths, target_lengths, blank=0):
+def ctc(logits, target, input_lengths, target_lengths, blank=0, zero_infinity=False):
     log = logits.log_softmax(-1).transpose(0, 1)
-    return F.ctc_loss(log, target, input_lengths, target_lengths, blank, **NONE)
+    return F.ctc_loss(log, target, input_lengths, target_lengths, blank, **NONE, zero_infinity=zero_infinity)
+
+
+def multi_quantile(prediction, target, quantiles):
+    return quantile(prediction, target[:, None], quantiles).mean(-1)
+
+
+def crps(prediction, target, fair=False):
+    members, spread = prediction.shape[-1], (prediction[:, None] - prediction[..., None]).abs().sum((1, 2))
+    return (prediction - target[:, None]).abs().mean(-1) - spread / (2 * members * (members - fair))
+
+
+def gaussian_crps(prediction, variance, target):
+    z = (target - prediction) / variance.sqrt()
+    density = (-z * z / 2).exp() / math.sqrt(2 * math.pi)
+    return variance.sqrt() * (z * (2 * torch.special.ndtr(z) - 1) + 2 * density - 1 / math.sqrt(math.pi))
+
+
+def smape(prediction, target):
+    return 2 * (prediction - target).abs() / (prediction.abs() + target.abs())
+
+
+def ppo(
+    old_log_probs,
+    advantages,
+    log_probs=None,
+    logits=None,
+    target=None,
+    reference_log_probs=None,
+    clip_low=0.2,
+    clip_high=0.2,
+    beta=0.0,
+):
+    log = log_probs if logits is None else -F.cross_entropy(logits, target, **NONE)
+    ratio = (log - old_log_probs).exp()
+    terms = -torch.minimum(ratio * advantages, ratio.clamp(1 - clip_low, 1 + clip_high) * advantages)
+    if not beta:
+        return terms
+    return terms + beta * ((reference_log_probs - log).exp() - (reference_log_probs - log) - 1)
+
+
+def topk_distillation(logits, teacher_indices, teacher_log_probs):
+    q, t = logits.log_softmax(-1).gather(-1, teacher_indices.long()).exp(), teacher_log_probs.exp()
+    q, t = (torch.cat([it, 1 - it.sum(-1, keepdim=True)], -1) for it in (q, t))
+    return (t * (t / q).log()).sum(-1)
+
+
+def listnet(prediction, target):
+    shares = target.relu() / target.relu().sum(-1, keepdim=True).clamp(min=1e-30)
+    return -(shares * prediction.masked_fill(target < 0, -1e30).log_softmax(-1)).sum(-1)
+
+
+def _dcg(prediction, target, k=None):
+    """Each document's gain over the ideal DCG, and its discount. Equal scores rank by position."""
+    gains, ranks = 2 ** target.relu() - 1, torch.arange(target.shape[-1], dtype=target.dtype)
+    discounts = (ranks < (k or math.inf)) / (2 + ranks).log2()
+    order = prediction.masked_fill(target < 0, -math.inf).argsort(dim=-1, descending=True, stable=True)
+    ideal = gains.sort(descending=True).values @ discounts
+    return gains / ideal.clamp(min=1e-30)[:, None], discounts[order.argsort(-1)]
+
+
+def lambdarank(prediction, target):
+    gains, discounts = _dcg(prediction.detach(), target)
+    swap = ((gains[..., None] - gains[:, None]) * (discounts[..., None] - discounts[:, None])).abs()
+    above = (target[..., None] > target[:, None]) & (target[:, None] >= 0)
+    return -(swap * above * F.logsigmoid(prediction[..., None] - prediction[:, None])).sum((1, 2))
+
+
+def ndcg_loss(prediction, target, k=None):
+    gains, discounts = _dcg(prediction, target, k)
+    return (1 - (gains * discounts).sum(-1)) * (target.amax(-1) > 0)
+
+
+def cox(prediction, time, event, ties="efron", sample_weight=None):
+    """From the matrix of who is at risk when, with weights as in R's coxph."""
+    weight = torch.ones_like(time) if sample_weight is None else sample_weight
+    risk, happened = weight * prediction.exp(), event * (weight > 0)
+    at_risk, tied = (time >= time[:, None]) * 1.0, (time == time[:, None]) * happened
+    sizes = tied.sum(-1).clamp(min=1)
+    gone = tied.tril(-1).sum(-1) / sizes * (ties == "efron")
+    logs = (at_risk.to(risk.dtype) @ risk - gone * (tied @ risk) + (1 - happened)).log()
+    return happened * (tied @ logs / sizes - prediction)
 
 
 rmse, sigmoid_cross_entropy, softmax_loss = mse, binary_cross_entropy, cross_entropy

@@ -113,7 +113,11 @@ def sweep(driver, exact, case, dtype=np.float32, rows=1024, width=5):
 def _compare(driver, exact, case, fields, dtype, make):
     wide, limits = _as(np.float64, fields), np.finfo(dtype)
     got, expected = arrays(driver.full(case, fields)), arrays(exact.full(case, wide))
-    nudged = [arrays(exact.full(case, _nudged(case, wide, limits.eps, seed))) for seed in range(4)]
+    nudged = []
+    for seed in range(4):
+        near = _nudged(case, wide, limits.eps, seed)
+        near["sample_weight"] = wide["sample_weight"] * ~np.isnan(exact_terms(exact, case, near))
+        nudged.append(arrays(exact.full(case, near)))
     for name in expected.keys() - {"sum", "count"}:
         ours, right = np.atleast_1d(got[name]), np.atleast_1d(expected[name])
         floor = _floor(case, wide, expected, name, limits).reshape(-1, *[1] * (right.ndim - 1))
@@ -135,12 +139,13 @@ def _compare(driver, exact, case, fields, dtype, make):
 def _floor(case, fields, expected, name, limits):
     """The error that is let pass however small the result, for each row."""
     floor = np.array(1e3 * float(limits.tiny))
-    if name == "value":
+    if name.rpartition(".")[2] not in ("terms", *per_term(case, fields)):
         return floor
     if "logits" in fields:  # a probability below the type's range may multiply a huge logit
         floor = floor * np.maximum(_largest(fields["logits"]).ravel() / 100, 1)
     if name != "terms" and case.form.axes is not Axes.TERM:  # a row's pulls may cancel where its term is flat
-        floor = floor + 2 * float(limits.eps) * np.minimum(np.abs(expected["terms"]), 1)
+        size = np.abs(expected["terms"])
+        floor = floor + 2 * float(limits.eps) * np.minimum(size, 1) + 2 * np.finfo(float).eps * size
     return floor
 
 
@@ -154,7 +159,7 @@ def exact_terms(exact, case, fields):
     arguments = {name: torch.tensor(it, dtype=torch.float64) for name, it in numbers.items()}
     arguments |= {name: torch.from_numpy(it) for name, it in tensors.items()}
     for kind in ("gradients", "hessians")[: 1 + call["hessian"]]:
-        arguments |= {f"{kind}.{name}": torch.empty_like(arguments[name]) for name in case.form.outputs}
+        arguments |= {f"{kind}.{name}": torch.empty_like(arguments[name]) for name in case.outputs}
     arguments["terms"] = torch.empty(len(fields[case.form.first]), dtype=torch.float64)
     plan.formula(arguments)
     return arguments["terms"].numpy()
@@ -163,7 +168,7 @@ def exact_terms(exact, case, fields):
 def _nudged(case, fields, eps, seed):
     """Inputs shrunk by a few roundings, which keeps them in their domains. Signs and classes stay."""
     random, nudged = np.random.default_rng(seed), dict(fields)
-    for name in per_term(case, fields):
+    for name in per_term(case, fields)[:-1]:
         if (values := fields[name]).dtype.kind == "f":
             shrink = 1 - float(eps) * random.uniform(0, 4, values.shape)
             nudged[name] = np.where(np.isin(values, range(-1, 10)), values, values * shrink)

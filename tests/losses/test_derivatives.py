@@ -7,18 +7,20 @@ from losses import references
 from losses.calls import CASES, LARGE, SMALL, draw, rows_for, take, weights
 from losses.driver import arrays, close
 
+from lossd_service.losses import Axes
+
 
 def by_autograd(case, fields):
     """What a reply to `fields` must hold, with a mean as its reduction."""
     tensors = {name: torch.tensor(fields[name]) for name in case.inputs}
-    leaves = [tensors[name].requires_grad_() for name in case.form.outputs]
+    leaves = [tensors[name].requires_grad_() for name in case.outputs]
     options = {name: value for name, value in case.options.items() if name not in ("normalization", "axis")}
-    terms, weight = (
-        getattr(references, case.name)(**tensors, **options),
-        torch.tensor(fields["sample_weight"]),
-    )
-    total, count = (terms * weight).sum(), weight.sum()
-    if "class_weight" in tensors and not tensors["target"].is_floating_point():
+    reference, weight = getattr(references, case.name), torch.tensor(fields["sample_weight"])
+    if "sample_weight" in case.form.parameters:
+        options["sample_weight"] = weight
+    terms = reference(**tensors, **options)
+    total, count = (terms * weight).sum(), (weight * tensors.get("event", 1)).sum()
+    if "class_weight" in tensors and case.form.axes is Axes.CLASSES and case.form.labels:
         count = (weight * tensors["class_weight"][tensors["target"]]).sum()
     if (
         case.options.get("normalization", getattr(case.loss.options.get("normalization"), "default", "valid"))
@@ -27,15 +29,19 @@ def by_autograd(case, fields):
         count = torch.tensor(len(terms))
     value = fields["scale"] * (total / count) ** (0.5 if case.name == "rmse" else 1)
     expected = {"value": value, "sum": total, "count": count}
-    for name, leaf in zip(case.form.outputs, leaves, strict=True):
+    for name, leaf in zip(case.outputs, leaves, strict=True):
         (expected[f"gradients.{name}"],) = torch.autograd.grad(value, leaf, create_graph=True)
         if case.loss.has_hessian(case.form):
-            expected[f"hessians.{name}"] = _diagonal(expected[f"gradients.{name}"], leaf, case.name == "rmse")
+            expected[f"hessians.{name}"] = _diagonal(expected[f"gradients.{name}"], leaf, _interact(case))
     return {name: it.detach().numpy() for name, it in expected.items()}
 
 
+def _interact(case):
+    return case.loss.traits.coupled or case.loss.traits.finish
+
+
 def _diagonal(gradient, leaf, coupled):
-    """Rows are independent, so one pass gives a whole column. Under a root each element needs its own."""
+    """Rows are independent, so one pass gives a whole column. If they interact, each needs its own."""
     shape = (1, -1) if coupled else (len(leaf), -1)
     columns = (gradient + 0 * leaf).reshape(shape)
     found = [
@@ -48,7 +54,9 @@ def _diagonal(gradient, leaf, coupled):
 @pytest.mark.parametrize("size", [SMALL, LARGE])
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_a_weighted_mean_agrees_with_autograd(engine, case, size):
-    rows = 40 if case.name == "rmse" and size == LARGE else rows_for(case, size)
+    rows = (
+        40 if _interact(case) and case.loss.has_hessian(case.form) and size == LARGE else rows_for(case, size)
+    )
     weight = weights(rows) + 0.1 * case.loss.traits.coupled
     fields = draw(case, rows) | {"sample_weight": weight, "scale": 1.5, "reduction": "mean"}
     got, expected = arrays(engine.full(case, fields)), by_autograd(case, fields)
@@ -61,7 +69,7 @@ def test_a_weighted_mean_agrees_with_autograd(engine, case, size):
 def test_derivatives_agree_with_finite_differences(engine, case):
     fields, step = draw(case, 3, 3, seed=1), 1e-6
     result = engine.full(case, fields)
-    for name in case.form.outputs:
+    for name in case.outputs:
         for index in list(np.ndindex(fields[name].shape))[:9]:
             nudge = np.zeros_like(fields[name])
             nudge[index] = step

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from losses.calls import FORMS, Case, draw, other_values
+from losses.calls import CASES, FORMS, Case, draw, other_values, per_term
 
 from lossd import InvalidArgument
 from lossd_service.engine import catalogue
@@ -17,6 +17,7 @@ COMMON = {
     "hessian": [True],
     "keep_axes": [[0]],
     "finish": [False],
+    "n_features": [3],
     "l1": [0.5],
     "l2": [0.5],
 }
@@ -46,15 +47,18 @@ def trials(case, fields, gradient):
 def settings(case):
     """Calls in which an option may show: it is enough that it does so in one."""
     fields = draw(case, ROWS, WIDTH)
-    yield from (fields, draw(case, ROWS, WIDTH, seed=1))
+    yield from (draw(case, ROWS, WIDTH, seed) for seed in range(4))
     if "target" in fields:  # whole numbers, for `ignore_index` to meet
         yield fields | {"target": np.ceil(fields["target"])}
     yield fields | {"sample_weight": np.arange(1.0, ROWS + 1) / 4}
     yield fields | {"reduction": "none"}
+    yield from (draw(it, ROWS, WIDTH) for it in CASES if it.form is case.form and it.extras)
+    for name in per_term(case, fields):  # ties and repeats, or too few steps
+        yield fields | {name: np.ones_like(fields[name])}
     # A second axis of terms, so that there are more terms than examples, and distances within a margin.
     twice = {name: np.stack([it, it], -1) for name, it in fields.items() if np.shape(it)[:1] == (ROWS,)}
     yield fields | {name: it for name, it in twice.items() if case.form.inputs[name].axes not in SHARED}
-    yield fields | {name: fields[name] / 20 for name in case.form.outputs}
+    yield fields | {name: fields[name] / 20 for name in case.outputs}
 
 
 def acted(outcome, plain):

@@ -5,18 +5,23 @@ What it exports is what a plug-in needs.
 
 from . import (  # noqa: F401
     binary,
+    boxes,
     caffe,
     categorical,
     divergence,
     embedding,
     focal,
+    forecast,
     likelihood,
     margin,
     overlap,
     penalties,
+    policy,
+    queries,
     ranking,
     regression,
     sequence,
+    survival,
 )
 from .checkpoints import checkpoint
 from .inputs import (

@@ -1,6 +1,8 @@
 """Caffe's seven loss layers, with Caffe's defaults."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -56,8 +58,14 @@ def contrastive(left: Tensor, right: Tensor, target: Tensor, margin: Tensor, leg
     return Terms(0.5 * torch.where(similar, squared, short if legacy else short * short)[..., 0], gradient)
 
 
+def _hinge_kink(options: Mapping[str, Any]) -> str:
+    """The best rival changes by a jump, so `crammer_singer` has one even when it is squared."""
+    smooth = options["squared"] and options["variant"] != "crammer_singer"
+    return "" if smooth else "`cross_entropy`, or `squared` with the `variant` one_vs_all or weston_watkins"
+
+
 @loss(
-    Traits(example={"variant": "one_vs_all"}),
+    Traits(kink=_hinge_kink, example={"variant": "one_vs_all"}),
     prediction=Scores,
     target=Labels,
     variant=choice(

@@ -99,6 +99,7 @@ def kl_divergence(
     epsilon=EPSILON,
     logit_scale=number(1.0, "Multiplies the logits first.", neutral=True, needs="logits", gt=0),
     softcap=number(None, "s: the scaled logits become s·tanh(z / s).", needs="logits", gt=0),
+    z_loss=number(0.0, "Adds this times logsumexp(z)², after any cap.", neutral=True, needs="logits", ge=0),
 )
 def cross_entropy(
     logits: Tensor | None,
@@ -109,13 +110,18 @@ def cross_entropy(
     epsilon: Tensor | None,
     logit_scale: Tensor | None,
     softcap: Tensor | None,
+    z_loss: Tensor | None,
 ) -> Terms:
     """Cross-entropy against labels, or against weights shaped like the model's output.
 
     −Σ t log q per row
     """
 
-    def of(model: Softmax | Given, rows: Tensor) -> Terms:
+    def of(model: Softmax, rows: Tensor) -> Terms:
+        terms = log_loss(model, rows)
+        return terms if z_loss is None else _with_z_loss(terms, model, z_loss)
+
+    def log_loss(model: Softmax | Given, rows: Tensor) -> Terms:
         labelled = not target.is_floating_point()
         if labelled and label_smoothing is None:
             return label_log_loss(model, target, epsilon, class_weight)
@@ -125,7 +131,7 @@ def cross_entropy(
         return weighted_log_loss(model, weights if class_weight is None else weights * class_weight, epsilon)
 
     if logits is None:
-        return of(Given(probabilities), probabilities)
+        return log_loss(Given(probabilities), probabilities)
     if softcap is None:
         value, gradient, hessian, *_ = plain = of(Softmax(logits, logit_scale), logits)
         if logit_scale is None:
@@ -136,6 +142,16 @@ def cross_entropy(
         value, gradient, hessian, *_ = of(Softmax(capped), logits)
     assert gradient and hessian
     return Terms(value, lambda: slope * gradient(), lambda: slope * (slope * hessian() + bend * gradient()))
+
+
+def _with_z_loss(terms: Terms, model: Softmax, strength: Tensor) -> Terms:
+    log, (value, gradient, hessian, *_) = model.log_normaliser(), terms
+    assert gradient and hessian
+    return Terms(
+        value + (strength * log * log)[..., 0],
+        lambda: gradient() + or_zero(2 * strength * log * model.q),
+        lambda: hessian() + 2 * strength * (model.q * model.q + or_zero(log * model.q * model.complement())),
+    )
 
 
 def _capped(logits: Tensor, scale: Tensor | None, cap: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,13 +1,16 @@
 """Divergences between two distributions, beside `kl_divergence`."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from .extremes import finite, through_softmax
-from .inputs import Distribution, Logits, TargetDistribution
+from .inputs import Axes, Distribution, Input, Logits, TargetDistribution
 from .numerics import Comparison, Softmax, or_zero
-from .options import temperature
-from .registry import Terms, loss
+from .options import flag, temperature
+from .ordering import ascending
+from .registry import Rule, Terms, Traits, loss
 from .series import NEAR, exp_excess, split_entropy
 
 
@@ -29,30 +32,107 @@ def js_divergence(logits: Tensor | None, probabilities: Tensor, target: Tensor) 
     return Terms(value, lambda: through_softmax(q, 0.5 * log.where(q > 0, 0.0)))
 
 
-@loss(logits=Logits, teacher_logits=Logits, temperature=temperature(1.0, "T: divides both sets of logits."))
-def distillation(logits: Tensor, teacher_logits: Tensor, temperature: Tensor) -> Terms:
+@loss(
+    logits=Logits,
+    teacher_logits=Logits,
+    temperature=temperature(1.0, "T: divides both sets of logits."),
+    reverse=flag("Takes KL(student ‖ teacher), which seeks the teacher's modes."),
+)
+def distillation(logits: Tensor, teacher_logits: Tensor, temperature: Tensor, reverse: bool) -> Terms:
     """Teaches a student a teacher's softened distribution.
 
     T² KL(softmax(teacher_logits / T) ‖ softmax(z / T)) per row, where T is `temperature`
     """
-    cooled = 1 / temperature
-    student, teacher = Softmax(logits, cooled), Softmax(teacher_logits, cooled)
-    ours, theirs = (or_zero(it.logits.double() - it.top.double()) for it in (student, teacher))
-    lead = or_zero((ours - theirs).to(logits.dtype)) * cooled
-    value, difference = _relative_entropy(teacher, student, lead)
-    return Terms(temperature * temperature * value, lambda: temperature * difference)
+    cooled, square = 1 / temperature, temperature * temperature
+    if not reverse:
+        forth = _Divergence(teacher_logits, logits, cooled)
+        return Terms(square * forth.value, lambda: temperature * forth.difference)
+    back = _Divergence(logits, teacher_logits, cooled)
+    return Terms(
+        square * back.value, lambda: -temperature * (back.weighted_log + back.t * back.value[..., None])
+    )
 
 
-def _relative_entropy(teacher: Softmax, student: Softmax, lead: Tensor) -> tuple[Tensor, Tensor]:
-    """KL(t‖q) and q − t, given the log of `student.exp / teacher.exp`.
+class _Divergence:
+    """KL(t‖q) of the softmaxes of two rows of logits, their `difference` q − t, and t log(q / t).
 
-    Where q is near t, all is taken from that log, since the rounded exponentials have lost their difference.
+    Where q is near t, all is taken from the logits' difference, which the rounded exponentials have lost.
     """
-    gain = torch.where(lead.abs() < NEAR, teacher.exp * (lead + exp_excess(lead)), student.exp - teacher.exp)
-    growth = gain.sum(-1, keepdim=True) * teacher.inverse  # of the normaliser
-    apart = student.rest.log1p() - teacher.rest.log1p()
-    log = lead - torch.where(growth.abs() < NEAR, growth.log1p(), apart)  # of q / t
-    near, excess = log.abs() < NEAR, teacher.q * exp_excess(log)
-    difference = torch.where(near, teacher.q * log + excess, student.q - teacher.q)
-    # With q − t added, each class's part is at least 0, and none cancels another.
-    return torch.where(near, excess, difference - or_zero(teacher.q * log)).sum(-1), difference
+
+    def __init__(self, of_t: Tensor, of_q: Tensor, scale: Tensor | None = None) -> None:
+        t, q = Softmax(of_t, scale), Softmax(of_q, scale)
+        ours, theirs = (or_zero(it.logits.double() - it.top.double()) for it in (q, t))
+        lead = or_zero((ours - theirs).to(of_q.dtype))
+        lead = lead if scale is None else lead * scale
+        gain = torch.where(lead.abs() < NEAR, t.exp * (lead + exp_excess(lead)), q.exp - t.exp)
+        growth = gain.sum(-1, keepdim=True) * t.inverse  # of the normaliser
+        log = lead - torch.where(growth.abs() < NEAR, growth.log1p(), q.rest.log1p() - t.rest.log1p())
+        near, excess = log.abs() < NEAR, t.q * exp_excess(log)
+        self.t, self.weighted_log = t.q, or_zero(t.q * log)
+        self.difference = torch.where(near, self.weighted_log + excess, q.q - t.q)
+        # With q − t added, each class's part is at least 0, and none cancels another.
+        self.value = torch.where(near, excess, self.difference - self.weighted_log).sum(-1)
+
+
+TeacherIndices = Input(
+    "a class's index, or anything beside a log-probability of -Infinity",
+    lambda x: x.argsort(-1).to(x.dtype),
+    axes=Axes.SOME_CLASSES,
+)
+TeacherLogProbs = Input(
+    "at most 0, or -Infinity for padding",
+    lambda x: x.log_softmax(-1) - 0.3,
+    ceiling=lambda x: x <= _SLACK,
+    axes=Axes.SOME_CLASSES,
+)
+_SLACK = 0.05  # by which the rounding of half types may take a teacher's sum over 1
+_EXAMPLE = {"teacher_indices": [[0, 1], [2, 0]], "teacher_log_probs": [[-0.4, -1.6], [-0.2, -2.3]]}
+
+
+@loss(
+    Traits(compiled=False, example=_EXAMPLE),
+    logits=Logits,
+    teacher_indices=TeacherIndices,
+    teacher_log_probs=TeacherLogProbs,
+)
+def topk_distillation(logits: Tensor, teacher_indices: Tensor, teacher_log_probs: Tensor) -> Terms:
+    """Teaches a student from a teacher's K likeliest classes, with log-probabilities from its whole softmax.
+
+    KL(teacher ‖ student) per row, over the K classes and one more that holds all the rest
+    """
+    classes, listed = logits.shape[-1], teacher_log_probs > -math.inf
+    is_class = (
+        (teacher_indices >= 0) & (teacher_indices < classes) & (teacher_indices == teacher_indices.floor())
+    )
+    indices = teacher_indices.where(is_class & listed, 0).long()
+
+    # The student's rest comes from its other logits, since 1 − Σ would cancel.
+    others = logits.scatter_add(
+        -1, indices, torch.zeros_like(teacher_log_probs).masked_fill_(listed, -math.inf)
+    )
+    top = finite(others.amax(-1, keepdim=True))
+    total = others.sub_(top).exp_().sum(-1, keepdim=True)
+    own = logits.gather(-1, indices).double().where(listed, -math.inf)
+    shift = finite(own.amax(-1, keepdim=True)).maximum(top)
+    student = torch.cat([own - shift, (top - shift) + total.double().log()], -1)
+
+    teacher = teacher_log_probs.double()
+    surplus = Softmax(teacher).log_normaliser().expm1()  # Σ t − 1
+    # Where the student has no other class, what the teacher's sum lacks is rounding.
+    slack = torch.where(listed.sum(-1, keepdim=True) == classes, _SLACK, 1e-5)
+    rest = (-surplus).relu().where((total > 0) | (surplus < -slack), 0.0)
+    divergence, surplus = _Divergence(torch.cat([teacher, rest.log()], -1), student), surplus + rest
+    value = (1 + surplus[..., 0]) * (divergence.value + surplus[..., 0].log1p())
+
+    def backward(factor: Tensor) -> Tensor:
+        slopes = (divergence.difference * ((1 + surplus) * factor[..., None])).to(logits.dtype)
+        spread = others.mul_((slopes[..., -1:] / total).where(total > 0, 0.0))
+        return spread.scatter_add_(-1, indices, slopes[..., :-1])
+
+    ordered = ascending(teacher_indices.where(listed, math.nan))
+    rules = [
+        Rule("teacher_indices", is_class | ~listed, f"but there are {classes} classes (0 to {classes - 1})"),
+        Rule("teacher_indices", (ordered[..., 1:] != ordered[..., :-1]).all(-1), "names a class twice"),
+        Rule("teacher_log_probs", surplus[..., 0] <= _SLACK, "has probabilities that sum to more than 1"),
+    ]
+    return Terms(value.relu().to(logits.dtype), backward=backward, rules=rules)

@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from .extremes import Direction
 from .inputs import Axes, Finite, Vector
@@ -15,7 +16,7 @@ from .registry import Shapes, Terms, Traits, loss
 Embedding = Finite.over(Axes.VECTOR)
 
 
-@loss(prediction=Embedding, target=Embedding)
+@loss(Traits(kink="`mse` against targets of length 1"), prediction=Embedding, target=Embedding)
 def cosine(prediction: Tensor, target: Tensor) -> Terms:
     """The cosine distance. A zero vector is at right angles to every other, and has gradient 0.
 
@@ -58,55 +59,69 @@ def triplet(anchor: Tensor, positive: Tensor, negative: Tensor, margin: Tensor) 
     return Terms(gap.relu()[..., 0], gradient)
 
 
-def _scores_made(shapes: Shapes) -> int:
-    return 2 * math.prod(shapes["left"][:-1]) ** 2
-
-
-def _scores_held(shapes: Shapes) -> int:
-    return Scores.most_held(math.prod(shapes["left"][:-1]))
+def _sides(shapes: Shapes) -> tuple[int, int]:
+    """The rows, and the candidates of each."""
+    rows = math.prod(shapes["left"][:-1])
+    return rows, rows + shapes.get("negatives", (0,))[0]
 
 
 @loss(
-    Traits(outputs=("left", "right"), coupled=True, compiled=False, scratch=_scores_held, work=_scores_made),
+    Traits(
+        outputs=("left", "right", "negatives"),
+        coupled=True,
+        compiled=False,
+        scratch=lambda shapes: (
+            Scores.most_held(*_sides(shapes)) + 12 * math.prod(shapes.get("negatives", (0,)))
+        ),
+        work=lambda shapes: 2 * math.prod(_sides(shapes)),
+    ),
     left=Embedding,
     right=Embedding,
+    negatives=Finite.over(Axes.VECTORS).optional(),
     temperature=temperature(0.07, "Divides the cosines."),
     symmetric=flag("Averages both directions, as CLIP does."),
 )
 def info_nce(
-    left: Tensor, right: Tensor, temperature: Tensor, symmetric: bool, counted: Tensor | None
+    left: Tensor,
+    right: Tensor,
+    negatives: Tensor | None,
+    temperature: Tensor,
+    symmetric: bool,
+    counted: Tensor | None,
 ) -> Terms:
     """Each left row must pick its own right row among all of the call's. A row of weight 0 is no candidate.
 
-    −log softmax_j(cos(left_i, right_j) / temperature)_i per row i
+    −log softmax_j(cos(left_i, right_j) / temperature)_i per row i, where `negatives` follow the right rows
     """
     # A bad row sits out too, so that it alone is reported.
     usable = left.abs().amax(-1).maximum(right.abs().amax(-1)) < math.inf
     usable = usable if counted is None else usable & counted
     absent = (~usable).nonzero()[:, 0]
-    sides = [Direction(rows.index_fill(0, absent, 0.0)) for rows in (left, right)]
-    one, other = (side.unit() for side in sides)
+    left, right = (rows.index_fill(0, absent, 0.0) for rows in (left, right))
+    sides = Direction(left), Direction(right if negatives is None else torch.cat([right, negatives]))
+    one, other, count = sides[0].unit(), sides[1].unit(), len(left)
     scores = Scores(one / temperature, other, absent)
     by_row, by_column = Choice(scores.own), Choice(scores.own)
     for rows, strip in scores:
         by_row.add(rows, strip)
         if symmetric:
-            by_column.add(slice(None), strip.T)
+            by_column.add(slice(None), strip[:, :count].T)
     choices = [by_row, by_column][: 1 + symmetric]
 
     def backward(factor: Tensor) -> tuple[Tensor, ...]:
         factor = (or_zero(factor) * indicator(usable, one))[:, None] / (temperature * len(choices))
         misses = [choice.odds().sides[1] * factor for choice in choices]
-        pulls = -sum(misses) * other, -sum(misses) * one
+        pulls = -sum(misses) * other[:count], pad(-sum(misses) * one, (0, 0, 0, len(other) - count))
         for rows, strip in scores:
             slopes = by_row.shares(rows, strip, misses[0])
             if symmetric:
-                slopes += by_column.shares(slice(None), strip.T, misses[1]).T
+                slopes[:, :count] += by_column.shares(slice(None), strip[:, :count].T, misses[1]).T
             pulls[0][rows].addmm_(slopes, other)
             pulls[1].addmm_(slopes.T, one[rows])
-        return tuple(
+        of_left, of_right = (
             _across(unit, pull) * side.inverse
             for pull, unit, side in zip(pulls, (one, other), sides, strict=True)
         )
+        return of_left, of_right[:count], of_right[count:]
 
     return Terms(-torch.cat([choice.odds().logs[0] for choice in choices], 1).mean(1), backward=backward)

@@ -63,7 +63,13 @@ def _wrong_class(predicted_class: Tensor, target: Tensor) -> Tensor:
     return indicator(predicted_class != target, target)
 
 
-@loss(prediction=Real, target=Sign, margin=MARGIN, squared=SQUARED)
+@loss(
+    Traits(kink=lambda options: "" if options["squared"] else "`hinge` with `squared`, or `logistic`"),
+    prediction=Real,
+    target=Sign,
+    margin=MARGIN,
+    squared=SQUARED,
+)
 def hinge(prediction: Tensor, target: Tensor, margin: Tensor, squared: bool) -> Terms:
     """The loss of the support vector machine.
 

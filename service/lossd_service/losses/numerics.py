@@ -85,6 +85,10 @@ class Softmax:
     def log(self) -> Tensor:
         return self.shifted - self.rest.log1p()
 
+    def log_normaliser(self) -> Tensor:
+        """logsumexp, keeping the class axis."""
+        return (self.top if self._scale is None else self.top * self._scale) + self.rest.log1p()
+
     def complement(self) -> Tensor:
         """1 − q."""
         return (self.rest + (1 - self.exp)) * self.inverse

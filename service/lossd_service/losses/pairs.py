@@ -15,8 +15,8 @@ _FEWEST_ROWS = 64  # unless a strip would be too thin for a quick matrix product
 _KEPT = 1 << 24  # scores that wait for a second pass; the others are worked out again
 
 
-def _height(count: int) -> int:
-    return max(_FEWEST_ROWS, _STRIP // max(count, 1))
+def _height(width: int) -> int:
+    return max(_FEWEST_ROWS, _STRIP // max(width, 1))
 
 
 class Scores:
@@ -25,20 +25,20 @@ class Scores:
     def __init__(self, left: Tensor, right: Tensor, absent: Tensor) -> None:
         self._left, self._right, self._absent = left, right, absent
         self._kept: dict[int, Tensor] = {}
-        self.own = (left * right).sum(-1, keepdim=True)
+        self.own = (left * right[: len(left)]).sum(-1, keepdim=True)
 
     @staticmethod
-    def most_held(count: int) -> int:
+    def most_held(count: int, width: int) -> int:
         """With the strips that a pass makes of its own."""
-        return min(count * count, _KEPT) + 4 * count * min(count, _height(count))
+        return min(count * width, _KEPT) + 4 * width * min(count, _height(width))
 
     def __iter__(self) -> Iterator[tuple[slice, Tensor]]:
-        count = len(self._left)
-        for start in range(0, count, _height(count)):
+        count, width = len(self._left), len(self._right)
+        for start in range(0, count, _height(width)):
             checkpoint()
-            rows = slice(start, min(start + _height(count), count))
+            rows = slice(start, min(start + _height(width), count))
             strip = self._kept[start] if start in self._kept else self._strip(rows)
-            if rows.stop * count <= _KEPT:
+            if rows.stop * width <= _KEPT:
                 self._kept[start] = strip
             yield rows, strip
 

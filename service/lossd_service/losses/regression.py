@@ -40,7 +40,7 @@ def rmse(prediction: Tensor, target: Tensor, zoom: Tensor | None) -> Terms:
     return Terms(zoomed * zoomed, lambda: 2 * zoomed * zoom)
 
 
-@loss(prediction=Real, target=Real)
+@loss(Traits(kink="`huber` or `log_cosh`"), prediction=Real, target=Real)
 def mae(prediction: Tensor, target: Tensor) -> Terms:
     """Mean absolute error.
 
@@ -61,7 +61,12 @@ def huber(prediction: Tensor, target: Tensor, delta: Tensor) -> Terms:
     return Terms(slope * (residual - 0.5 * slope), lambda: slope, lambda: step(delta - residual.abs()))
 
 
-@loss(prediction=Real, target=Real, beta=number(1.0, "Where the square turns into a line.", ge=0))
+@loss(
+    Traits(kink=lambda options: "" if options["beta"] else "`smooth_l1` with a `beta` above 0"),
+    prediction=Real,
+    target=Real,
+    beta=number(1.0, "Where the square turns into a line.", ge=0),
+)
 def smooth_l1(prediction: Tensor, target: Tensor, beta: Tensor) -> Terms:
     """`huber` divided by its threshold, so that its slope is at most 1. With `beta` 0 it is `mae`.
 
@@ -91,21 +96,31 @@ def log_cosh(prediction: Tensor, target: Tensor) -> Terms:
     )
 
 
-@loss(prediction=Real, target=Real, quantile=number(0.5, "The quantile to be predicted.", ge=0, le=1))
+def pinball(residual: Tensor, quantile: Tensor) -> tuple[Tensor, Tensor]:
+    """The loss and its derivative."""
+    slope = residual.sign().clamp(-quantile, 1 - quantile)
+    return (slope * residual).abs(), slope
+
+
+@loss(
+    Traits(kink="`huber`, for the median"),
+    prediction=Real,
+    target=Real,
+    quantile=number(0.5, "The quantile to be predicted.", ge=0, le=1),
+)
 def quantile(prediction: Tensor, target: Tensor, quantile: Tensor) -> Terms:
     """The pinball loss of quantile regression.
 
     quantile·max(0, t − p) + (1 − quantile)·max(0, p − t) per element
     """
-    residual = prediction - target
-    slope = residual.sign().clamp(-quantile, 1 - quantile)
-    return Terms((slope * residual).abs(), lambda: slope, lambda: torch.zeros_like(residual))
+    value, slope = pinball(prediction - target, quantile)
+    return Terms(value, lambda: slope, lambda: torch.zeros_like(value))
 
 
 NonZero = Input("finite and not 0", torch.exp, lambda x: x.abs() > 0, lambda x: x.abs() < math.inf)
 
 
-@loss(prediction=Real, target=NonZero)
+@loss(Traits(kink="`msle`"), prediction=Real, target=NonZero)
 def mape(prediction: Tensor, target: Tensor) -> Terms:
     """Mean absolute percentage error, as a fraction: 0.1 is 10%.
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -10,7 +11,7 @@ from torch.nn.functional import pad
 from .inputs import Axes, Input, Real
 from .lattice import Lattice
 from .numerics import sum_less_one
-from .options import class_index
+from .options import class_index, flag
 from .registry import Rule, Shapes, Terms, Traits, loss
 
 Length = Input("a whole number from 0", torch.ones_like, lambda x: (x >= 0) & (x == x.floor()))
@@ -59,6 +60,16 @@ def _lattices(shapes: Shapes) -> int:
     return steps * (6 * (2 * labels + 1) + 12 * min(labels + 2, shapes["logits"][-1]))
 
 
+def _has_room(target: Tensor, input_lengths: Tensor, target_lengths: Tensor) -> Tensor:
+    """Whether there is a step for each label, and one for a blank between repeats."""
+    within = torch.arange(target.shape[1], device=target.device)[1:] < target_lengths[:, None]
+    return input_lengths >= target_lengths + ((target[:, 1:] == target[:, :-1]) & within).sum(-1)
+
+
+def _count_with_room(target: np.ndarray, input_lengths: np.ndarray, target_lengths: np.ndarray) -> np.ndarray:
+    return _has_room(*map(torch.tensor, (target, input_lengths, target_lengths))).double().numpy()
+
+
 _EXAMPLE = {
     "logits": [
         [[0.1, 2.0, 0.3], [1.5, 0.2, 0.1], [0.3, 0.1, 2.2]],
@@ -77,8 +88,16 @@ _EXAMPLE = {
     input_lengths=Length,
     target_lengths=Length,
     blank=class_index(0, "The class that stands for no label."),
+    zero_infinity=flag("A sequence with too few steps for its labels has weight 0.", _count_with_room),
 )
-def ctc(logits: Tensor, target: Tensor, input_lengths: Tensor, target_lengths: Tensor, blank: int) -> Terms:
+def ctc(
+    logits: Tensor,
+    target: Tensor,
+    input_lengths: Tensor,
+    target_lengths: Tensor,
+    blank: int,
+    zero_infinity: bool,
+) -> Terms:
     """Connectionist temporal classification, for transcripts that come with no alignment.
 
     −log Σ over alignments of Π q per sequence, not divided by its length
@@ -93,6 +112,9 @@ def ctc(logits: Tensor, target: Tensor, input_lengths: Tensor, target_lengths: T
     model = _Steps(logits, labels, blank)
     lattice = Lattice(model.log, model.columns, in_use.sum(-1), (~padding).sum(-1))
     value, top = lattice.value(model.others), model.top[..., 0]
+    has_room = _has_room(target, input_lengths, target_lengths)
+    if zero_infinity:
+        value, in_use = value.where(has_room, 0.0), in_use & has_room[:, None]
 
     def backward(factor: Tensor) -> Tensor:
         gradient = model.gradient(lattice.emitted(), factor[:, None, None])
@@ -117,12 +139,13 @@ def ctc(logits: Tensor, target: Tensor, input_lengths: Tensor, target_lengths: T
             Rule("target", (target != blank) | padding, "which is the blank; only padding may be"),
             Rule("logits", (top > -math.inf) | ~in_use, "masks every class: all its values are -Infinity"),
             Rule("logits", (top < math.inf) | ~in_use, "holds Infinity, so ctc has no defined result"),
-            Rule("target", value < math.inf, _IMPOSSIBLE),
+            Rule("target", has_room | zero_infinity, _NO_ROOM),
+            Rule("target", value < math.inf, "has no possible alignment: logits masks a class of each"),
         ],
     )
 
 
-_IMPOSSIBLE = (
+_NO_ROOM = (
     "has no possible alignment: within input_lengths it needs a step for each label "
-    "and a blank between repeats, none of them masked"
+    "and a blank between repeats; `zero_infinity` leaves such sequences out"
 )

@@ -39,3 +39,9 @@ def split_entropy(s: Tensor) -> Tensor:
     """(1 + s) log(1 + s) + (1 − s) log(1 − s)."""
     square = s * s
     return _polynomial(square, [1 / ((k + 1) * (2 * k + 1)) for k in range(_length(s) * 2 // 3)]) * square
+
+
+def erf_near_zero(x: Tensor) -> Tensor:
+    scale = 2 / math.sqrt(math.pi)
+    coefficients = [scale * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(_length(x) * 3 // 4)]
+    return _polynomial(x * x, coefficients) * x
