@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import urllib.request
+from urllib.parse import urlencode
 
 import numpy as np
 import pytest
@@ -225,6 +226,14 @@ def test_copied_calls_run(visit):
     expected = math.log(sum(map(math.exp, (0.68, -0.8, 0.75)))) - 0.75 + math.log(2)
     shows(page, expected)
     assert snippet_values(page) == pytest.approx([expected] * 3)
+
+
+def test_copied_calls_with_sparse_features_run(visit):
+    fields = {"(form)": "linear model", "features": "", "coefficients": "2 5", "target": "1 1"}
+    sparse = {"features.indptr": "0 1 2", "features.indices": "1 0", "features.values": "1 2"}
+    page = visit(f"/?loss=mae#{urlencode(fields | sparse)}")
+    shows(page, 3.5)
+    assert snippet_values(page) == [3.5] * 3
 
 
 def readings(page, card):

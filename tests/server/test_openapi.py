@@ -104,6 +104,21 @@ def test_known_calls_and_their_replies_fit_their_schemas(http, document, errors_
             assert errors_in(operation["requestBody"], vector["request"]) == [], vector["name"]
 
 
+def test_fits_fit_their_schemas(http, document, errors_in):
+    fitted = set()
+    for loss in http.get("/v1/losses").json()["losses"]:
+        path = f"/v1/fit/{loss['name']}"
+        assert (path in document["paths"]) == loss["fit"]
+        if loss["fit"]:
+            operation, (example,) = document["paths"][path]["post"], examples(document, path)
+            reply = http.post(path, json=example)
+            assert errors_in(operation["requestBody"], example) == []
+            assert errors_in(operation["requestBody"], example | loss["example"])
+            assert errors_in(operation["responses"][str(reply.status_code)], reply.json()) == []
+            fitted |= {loss["name"]} if reply.is_success else set()
+    assert fitted >= {"mse", "binary_cross_entropy", "cross_entropy"}
+
+
 def test_a_loss_with_a_last_step_takes_totals(send):
     assert send("post", "/v1/gradient/rmse", {"sum": 8, "count": 2})["value"] == 2
 

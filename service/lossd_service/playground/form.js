@@ -5,7 +5,8 @@ import { ways } from "./examples.js";
 import { NUMBER, Unreadable, readTensor, writeTensor } from "./pasted.js";
 
 export const FORM = "(form)"; // no field can have this name
-const LINEAR_ONLY = /^(features\b|coefficients$|intercept$|offset$|l[12]$)/;
+const LINEAR_ONLY = /features|^(coefficients|intercept|offset|l1|l2)$/;
+const IN_VIEW = ["reduction", "l1", "l2"];
 const OWN_OPTIONS_IN_VIEW = 2;
 
 export function showFields(loss, losses, edits) {
@@ -19,10 +20,10 @@ export function showFields(loss, losses, edits) {
   const options = loss.options.filter(
     (it) => applies(it) && (it.name !== "hessian" || loss.hessian) && (it.name !== "wrt" || loss.differentiable),
   );
-  const isOwn = ({ name }) => losses.filter((it) => it.options.some((other) => other.name === name)).length < losses.length / 4;
+  const isTakenBy = (name) => (other) => other.options.some((it) => it.name === name);
+  const isOwn = ({ name }) => losses.filter(isTakenBy(name)).length < losses.length / 4;
   const leading = options.filter(isOwn).slice(0, OWN_OPTIONS_IN_VIEW);
-  const isInView = (it) =>
-    leading.includes(it) || it.required || it.name in example || it.name === "reduction" || LINEAR_ONLY.test(it.name);
+  const isInView = (it) => leading.includes(it) || it.required || it.name in example || IN_VIEW.includes(it.name);
 
   const tensor = (it) => tensorField(it, edits.get(it.name) ?? (it.name in example ? writeTensor(example[it.name]) : ""));
   const option = (it) => optionField(it, edits.get(it.name) ?? String(example[it.name] ?? ""));

@@ -46,6 +46,8 @@ function literal(value) {
   return JSON.stringify(value.ref ?? value);
 }
 
+const argument = (name, value) => (name.includes(".") ? `**{${json(name)}: ${value}}` : `${name}=${value}`);
+
 function python({ loss, method, fields }) {
   const client = `lossd.Client(${json(base())}${key.get() ? ', api_key=os.environ["LOSSD_API_KEY"]' : ""})`;
   return [
@@ -54,7 +56,7 @@ function python({ loss, method, fields }) {
     `with ${client} as client:`,
     `    result = client.${method}(`,
     `        ${json(loss)},`,
-    ...Object.entries(fields).map(([name, value]) => `        ${name}=${literal(value)},`),
+    ...Object.entries(fields).map(([name, value]) => `        ${argument(name, literal(value))},`),
     "    )",
     method === "loss" ? "print(result.value)" : "print(result.value, result.gradients)",
   ].join("\n");

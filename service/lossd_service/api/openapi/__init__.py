@@ -6,7 +6,7 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from pydantic.json_schema import models_json_schema
 
-from lossd_service.api.openapi import calls, oip, runs, schemas
+from lossd_service.api.openapi import calls, fits, oip, runs, schemas
 from lossd_service.api.openapi.operations import add_errors
 
 _DESCRIPTION = """\
@@ -31,7 +31,7 @@ def describe_api(app: FastAPI, needs_key: bool) -> dict[str, Any]:
     document = get_openapi(
         title="lossd", version=app.version, description=_DESCRIPTION, routes=app.routes, tags=tags
     )
-    models: list[Any] = [schemas.Error, *calls.MODELS, *runs.MODELS, *oip.MODELS]
+    models: list[Any] = [schemas.Error, *calls.MODELS, fits.Fitted, *runs.MODELS, *oip.MODELS]
     _, described = models_json_schema(
         [(model, "validation") for model in models], ref_template="#/components/schemas/{model}"
     )
@@ -42,7 +42,7 @@ def describe_api(app: FastAPI, needs_key: bool) -> dict[str, Any]:
     components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     document["security"] = [{"key": []}] if needs_key else [{}, {"key": []}]
 
-    for part in (calls, runs, oip):
+    for part in (calls, fits, runs, oip):
         part.add_to(document)
     for path, operations in document["paths"].items():
         for method, operation in operations.items():

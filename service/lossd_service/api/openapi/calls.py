@@ -1,4 +1,4 @@
-"""The routes that take tensors: two for each loss, batches and the store. Each lists only what it takes."""
+"""The routes that take tensors: those of each loss, batches and the store. Each lists only what it takes."""
 
 from itertools import accumulate
 from types import GenericAlias
@@ -93,7 +93,7 @@ def add_to(document: Json) -> None:
     paths, described = document["paths"], document["components"]["schemas"]
     for loss in map(catalogue.describe, catalogue.names()):
         for kind in ("loss", "gradient") if loss["differentiable"] else ("loss",):
-            title = loss["name"].title().replace("_", "") + "Gradient" * (kind == "gradient")
+            title = title_of(loss) + "Gradient" * (kind == "gradient")
             call = described[f"{title}Call"] = _call_schema(loss, kind)
             described[f"{title}Result"] = _result_schema(loss, kind, call["properties"], described["Result"])
             paths[f"/v1/{kind}/{loss['name']}"] = {"post": _loss_operation(loss, kind, title)}
@@ -104,10 +104,19 @@ def add_to(document: Json) -> None:
         operation["parameters"][0]["example"] = _STORED_REF
 
 
+def title_of(loss: Json) -> str:
+    return loss["name"].title().replace("_", "")
+
+
 def _call_schema(loss: Json, kind: str) -> Json:
-    schema = catalogue.options_model(loss["name"]).model_json_schema()
     refused = {"wrt", "hessian"} if kind == "loss" else set() if loss["hessian"] else {"hessian"}
-    options = {name: option for name, option in schema["properties"].items() if name not in refused}
+    forms = "; or ".join(", ".join(f"`{name}`" for name in form) for form in loss["forms"])
+    return request_schema(loss, catalogue.options_model(loss["name"]), refused, f"Needs {forms}.")
+
+
+def request_schema(loss: Json, options: type[BaseModel], refused: set[str], description: str) -> Json:
+    """The loss's inputs and these options, but for the fields that are refused."""
+    schema = options.model_json_schema()
     always = set.intersection(*map(set, loss["forms"]))
     if loss["linear"]:
         always.discard(loss["inputs"][0]["name"])
@@ -117,11 +126,12 @@ def _call_schema(loss: Json, kind: str) -> Json:
         | {"description": entry["description"]}
         for entry in loss["inputs"]
     }
-    forms = "; or ".join(", ".join(f"`{name}`" for name in form) for form in loss["forms"])
     return {
         "type": "object",
-        "description": f"Needs {forms}.",
-        "properties": inputs | options,
+        "description": description,
+        "properties": {
+            name: it for name, it in (inputs | schema["properties"]).items() if name not in refused
+        },
         "required": [*sorted(always), *schema.get("required", ())],
         "additionalProperties": False,
     }

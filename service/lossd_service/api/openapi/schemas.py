@@ -50,6 +50,7 @@ class LossDescription(BaseModel):
     differentiable: bool
     hessian: bool = Field(description="Whether it takes the option `hessian`.")
     linear: bool = Field(description="Whether `features` and `coefficients` may replace the model's output.")
+    fit: bool = Field(description="Whether the service can fit its linear model, with some options at least.")
     term: str = Field(description="What a term spans: `element`, `row`, `example` or the whole `call`.")
     root: bool = Field(description="Whether `value` is the square root of the mean.")
     finish: str | None = Field(
@@ -64,6 +65,7 @@ class LossDescription(BaseModel):
     inputs: list[InputDescription]
     options: list[OptionDescription]
     example: dict[str, Any] = Field(description="A call that works.")
+    examples: list[dict[str, Any]] = Field(description="One for each of `forms`.")
 
 
 class LossList(BaseModel):
