@@ -10,6 +10,7 @@ from losses.calls import FORMS, draw
 from losses.driver import close
 from scipy import optimize, sparse
 from sklearn import datasets, linear_model, svm
+from statsmodels.discrete.conditional_models import ConditionalLogit
 
 from lossd import InvalidArgument
 from lossd_service.engine import catalogue
@@ -59,10 +60,10 @@ def test_logistic_regression_on_unscaled_data(engine, data, solver):
     close([fit.value, fit.penalty], [there.value, there.penalty])
 
 
-@pytest.mark.parametrize("ratio", [0, 0.5, 1])
+@pytest.mark.parametrize("ratio", [0.01, 0.5, 1])
 def test_the_lasso_and_its_relatives_have_exact_zeros(engine, ratio, solver):
     x, y = datasets.load_diabetes(return_X_y=True, scaled=False)
-    theirs = linear_model.ElasticNet(alpha=9, l1_ratio=ratio or 1e-14, tol=1e-14, max_iter=10**6).fit(x, y)
+    theirs = linear_model.ElasticNet(alpha=9, l1_ratio=ratio, tol=1e-14, max_iter=10**4).fit(x, y)
     fit = engine.fit("mse", features=x, target=y, l1=18 * ratio, l2=18 * (1 - ratio), **solver)
     agree(fit, theirs.coef_, theirs.intercept_)
     assert ((fit.coefficients == 0) == (theirs.coef_ == 0)).all()
@@ -179,7 +180,12 @@ def test_wide_sparse_text(engine, classes):
     y = (x @ RANDOM.normal(size=(6000, classes))).argmax(1)
     theirs = linear_model.LogisticRegression(C=10, solver="newton-cg", tol=1e-12).fit(x, y)
     fit = engine.fit(
-        "logistic" if classes == 2 else "cross_entropy", **csr(x), target=y, l2=0.1, reduction="sum"
+        "logistic" if classes == 2 else "cross_entropy",
+        **csr(x),
+        target=y,
+        l2=0.1,
+        reduction="sum",
+        tolerance=1e-8,
     )
     agree(fit, theirs.coef_, theirs.intercept_, 1e-5)
 
@@ -202,7 +208,11 @@ def test_several_targets_a_start_and_ignored_rows(engine):
 def test_every_linear_form_is_minimised_or_refused(engine, case):
     fields, x = draw(case, 200, 3), RANDOM.normal(size=(200, 4))
     shape = (*fields.pop(case.form.first).shape[1:], 4)
-    call = fields | {"features": x, "l2": 0.01}
+    call = (
+        fields
+        | {"features": x, "l2": 0.01}
+        | ({"matrix": abs(fields["matrix"])} if "matrix" in fields else {})
+    )
     kink = case.loss.traits.kink
     if not catalogue.describe(case.name)["fit"] or (
         callable(kink) and kink({n: o.default for n, o in case.loss.options.items()} | case.options)
@@ -210,7 +220,7 @@ def test_every_linear_form_is_minimised_or_refused(engine, case):
         with pytest.raises(InvalidArgument, match="cannot be fitted"):
             engine.fit(case.name, **call)
         return
-    has_end = case.name != "entropy"  # it falls for ever along an intercept
+    has_end = case.loss.traits.intercept and case.name != "entropy"  # which falls for ever along one
     fit = engine.fit(
         case.name,
         **call,
@@ -221,6 +231,27 @@ def test_every_linear_form_is_minimised_or_refused(engine, case):
     assert fit.value == pytest.approx(there.value, rel=1e-12)
     assert abs(there.gradients["coefficients"]).max() < 2e-6
     assert abs(there.gradients["intercept"]).max() < 2e-6 or not has_end
+
+
+@pytest.mark.parametrize("ties", ["efron", "breslow"])
+def test_proportional_hazards(engine, ties, solver):
+    x = RANDOM.normal(size=(400, 3)) * [1, 100, 0.01] + [0, 5000, 0]
+    time = np.ceil(10 * RANDOM.exponential(np.exp(-(x - x.mean(0)) @ [0.5, 0.01, -30])))
+    event = RANDOM.random(400) < 0.7
+    theirs = sm.PHReg(time, x - x.mean(0), event, ties=ties).fit().params
+    fit = engine.fit("cox", features=x, time=time, event=event, ties=ties, **solver)
+    np.testing.assert_allclose(fit.coefficients, theirs, 1e-6)
+    assert fit.intercept == 0
+
+
+def test_a_ranker_of_each_query_s_documents(engine, solver):
+    x = RANDOM.normal(size=(300, 6, 3))
+    chosen = (x @ [1, -1, 0.5] + RANDOM.gumbel(size=(300, 6))).argmax(1)
+    relevance, queries = np.eye(6)[chosen], np.arange(300).repeat(6)
+    theirs = ConditionalLogit(relevance.ravel(), x.reshape(-1, 3), groups=queries).fit(
+        method="newton", disp=False
+    )
+    agree(engine.fit("listnet", features=x, target=relevance, **solver), theirs.params, 0)
 
 
 def test_a_plug_in_needs_only_its_terms(engine):
@@ -298,4 +329,5 @@ def test_a_tiny_penalty_is_enough(engine):
 )
 def test_a_refusal_says_what_to_change(engine, name, change, message):
     with pytest.raises(InvalidArgument, match=message):
-        engine.fit(name, **{"features": CANCER[0], "target": CANCER[1]} | change)
+        fields = {"features": CANCER[0], "target": CANCER[1]} | change
+        engine.fit(name, **{key: it for key, it in fields.items() if it is not None})

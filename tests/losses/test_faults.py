@@ -69,8 +69,10 @@ def test_under_weight_0_a_bad_value_changes_nothing(engine, case, size):
     without = engine.full(case, take(case, fields, ~ignored))
     close(expected.sum, without.sum)
     for name, gradient in expected.gradients.items():
-        assert not gradient[ignored].any()
-        close(gradient[~ignored], without.gradients[name])
+        if name in per_term(case, fields):
+            assert not gradient[ignored].any()
+            gradient = gradient[~ignored]
+        close(gradient, without.gradients[name])
 
 
 @SIZES

@@ -22,7 +22,7 @@ class Curvature(Protocol):
     def times(self, vector: np.ndarray) -> np.ndarray: ...
 
     def solve(self, right: np.ndarray, accuracy: float, free: np.ndarray | None = None) -> np.ndarray:
-        """With `free`, only those parameters move, and a direction with no curvature gets a very long step."""
+        """With `free`, only those move, and a direction with no curvature gets a very long step."""
 
 
 def _equilibrating(diagonal: np.ndarray) -> np.ndarray:
@@ -31,7 +31,7 @@ def _equilibrating(diagonal: np.ndarray) -> np.ndarray:
 
 class Matrix:
     def __init__(self, matrix: np.ndarray, norm: np.ndarray) -> None:
-        """Of several equally good steps, the one of least length is taken, with `norm` weighing the parameters."""
+        """Of equally good steps the shortest is taken, with `norm` weighing the parameters."""
         self.diagonal, self.is_convex, self.unsolved = matrix.diagonal().copy(), True, 0.0
         self._norm, self._scale = norm, _equilibrating(self.diagonal)
         matrix *= self._scale

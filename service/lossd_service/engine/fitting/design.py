@@ -67,7 +67,9 @@ class Design:
             total[:-1] += part[0]
             total[-1] += part[1]
 
-        self._fold(lambda rows: (self._transposed(rows) @ slopes[rows], slopes[rows].sum(0)), self._blocks(), add)
+        self._fold(
+            lambda rows: (self._transposed(rows) @ slopes[rows], slopes[rows].sum(0)), self._blocks(), add
+        )
         total[:-1] -= np.outer(self.mean, total[-1])
         total[-1] *= self._has_intercept
         return total
@@ -105,7 +107,11 @@ class Design:
         def multiply(start: int) -> np.ndarray:
             own = weights[start : start + step, None]
             rows = np.empty((len(own), self.width + 1))
-            np.subtract(self._matrix(slice(start * stride, (start + step) * stride, stride)), self.mean, out=rows[:, :-1])
+            np.subtract(
+                self._matrix(slice(start * stride, (start + step) * stride, stride)),
+                self.mean,
+                out=rows[:, :-1],
+            )
             rows[:, -1] = 1
             if own.min() < 0:
                 return (rows * own).T @ rows
@@ -132,7 +138,9 @@ class Design:
 
     def _matrix(self, rows: slice) -> Any:
         features = self._tensors["features"].reshape(self.rows, -1)[rows]
-        features = features if features.dtype == FLOAT64 and features.flags.aligned else plain(features, FLOAT64)
+        features = (
+            features if features.dtype == FLOAT64 and features.flags.aligned else plain(features, FLOAT64)
+        )
         return np.nan_to_num(features, posinf=0, neginf=0) if self._is_tidied else features
 
     def _transposed(self, rows: slice) -> Any:
@@ -143,16 +151,20 @@ class Design:
 
     def _check(self, row: int) -> None:
         features = self._tensors["features"]
-        check_whole("features", Finite, features.reshape(self.rows, -1)[row], row * self.width, features.shape)
+        check_whole(
+            "features", Finite, features.reshape(self.rows, -1)[row], row * self.width, features.shape
+        )
 
     def _moments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The mean, and about it the mean square and the mean size: of some rows, if a column varies in those."""
+        """The mean, and about it the mean square and size: of some rows, if a column varies in those."""
         some = self._matrix(slice(0, self.rows, max(1, self.entries // _GRAM_BLOCK)))
         mean = some[0] + (some - some[0]).mean(0) if self._has_intercept else np.zeros(self.width)
         moments = _about(some, mean) / len(some)
         if len(some) < self.rows and len(flat := np.flatnonzero(moments[0] == 0)):
             whole = np.zeros((2, len(flat)))
-            self._fold(lambda rows: _about(self._matrix(rows)[:, flat], mean[flat]), self._blocks(), whole.__iadd__)
+            self._fold(
+                lambda rows: _about(self._matrix(rows)[:, flat], mean[flat]), self._blocks(), whole.__iadd__
+            )
             moments[:, flat] = whole / self.rows
         return mean, moments[0], moments[1]
 
@@ -216,12 +228,18 @@ class SparseDesign(Design):
 
     def gram_diagonal(self, weights: np.ndarray) -> np.ndarray:
         total = np.zeros((self.width, weights.shape[1]))
-        self._fold(lambda rows: self._squared(rows).transposed @ weights[rows], self._blocks(), total.__iadd__)
+        self._fold(
+            lambda rows: self._squared(rows).transposed @ weights[rows], self._blocks(), total.__iadd__
+        )
         uncentred = np.where(self._squares > 0, self._squares, 1)
-        return np.vstack([total * (np.minimum(self.scale[:-1] ** 2, uncentred) / uncentred)[:, None], weights.sum(0)])
+        return np.vstack(
+            [total * (np.minimum(self.scale[:-1] ** 2, uncentred) / uncentred)[:, None], weights.sum(0)]
+        )
 
     def gram_cost(self) -> float:
-        return 150 * self.sample_rows * (self.entries / self.rows) ** 2 + 30 * len(self._parts) * self.width**2
+        return (
+            150 * self.sample_rows * (self.entries / self.rows) ** 2 + 30 * len(self._parts) * self.width**2
+        )
 
     def _block_entries(self) -> int:
         return max(_BLOCK, 4 * self.width)

@@ -6,21 +6,25 @@ from collections.abc import Iterator
 import numpy as np
 
 from .curvature import Curvature, Matrix, Products
-from .design import Design, Sample
-from .objective import OutputLoss, Point
+from .design import Sample
+from .objective import Point
+from .problem import Problem
 
 MOST_IN_MATRIX = 4096  # parameters
 _PRODUCTS = 30  # about as many as a step by conjugate gradients takes
 
 
 class Hessian:
-    """`ridge` is the L2 strength of each parameter. A parameter row in `level` keeps the mean of its columns.
+    """A matrix comes from a sample of the rows: that slows convergence a little, and moves no minimum."""
 
-    A matrix is gathered from a sample of the rows: that slows convergence a little, and moves no minimum.
-    """
-
-    def __init__(self, design: Design, loss: OutputLoss, ridge: np.ndarray, fixed: np.ndarray, level: np.ndarray) -> None:
-        self._design, self._loss, self._ridge, self._fixed, self._level = design, loss, ridge, fixed, level
+    def __init__(self, problem: Problem) -> None:
+        design, loss, ridge = self._design, self._loss, self._ridge = (
+            problem.design,
+            problem.loss,
+            problem.penalty.l2,
+        )
+        self._fixed = np.broadcast_to(problem.fixed[:, None], ridge.shape)
+        self._level = problem.level & ~problem.fixed
         columns, size = ridge.shape[1], ridge.size
         product = 30 * design.entries * columns + 3e6
         gathering = design.gram_cost() * (columns if loss.is_elementwise else columns**2)
@@ -39,12 +43,14 @@ class Hessian:
         return True
 
     def at(self, point: Point, size: float, width: float) -> Curvature:
-        """`size` is an output's typical size. With a `width`, the loss's curvature is averaged over that far."""
+        """`size` is an output's typical size. With a `width`, curvature is averaged over that far."""
 
         def change(direction: np.ndarray) -> np.ndarray:
             return self._loss.change_of_slopes(point, direction, max(width, 1e-6 * size), width > 0)
 
-        bends = change(np.ones((1, 1))) if width and self._loss.is_elementwise else point.bends
+        bends = point.bends
+        if width and bends is not None and self._loss.is_elementwise:
+            bends = np.maximum(bends, change(np.ones((1, 1))))
 
         def times(vector: np.ndarray) -> np.ndarray:
             parameters = vector.reshape(self._ridge.shape) * ~self._fixed
@@ -79,7 +85,9 @@ class Hessian:
         assert self._sample
         matrix = np.zeros(self._ridge.shape * 2)
         for one, other, bends in pairs:
-            matrix[:, one, :, other] = matrix[:, other, :, one] = self._design.gram(self._sample, bends * self._sample.weights)
+            matrix[:, one, :, other] = matrix[:, other, :, one] = self._design.gram(
+                self._sample, bends * self._sample.weights
+            )
         matrix = matrix.reshape(self._ridge.size, -1)
         matrix[np.diag_indices_from(matrix)] += self._ridge.ravel()
         return self._finished(matrix)

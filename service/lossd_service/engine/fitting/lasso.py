@@ -9,13 +9,20 @@ _LEAST_ENTERING = 16
 
 def subgradient(point: np.ndarray, gradient: np.ndarray, strengths: np.ndarray) -> np.ndarray:
     """The smallest one."""
-    return np.where(point == 0, gradient - gradient.clip(-strengths, strengths), gradient + strengths * np.sign(point))
+    return np.where(
+        point == 0, gradient - gradient.clip(-strengths, strengths), gradient + strengths * np.sign(point)
+    )
 
 
 def proximal_step(
-    curvature: Curvature, start: np.ndarray, gradient: np.ndarray, strengths: np.ndarray, accuracy: float, rounds: int
+    curvature: Curvature,
+    start: np.ndarray,
+    gradient: np.ndarray,
+    strengths: np.ndarray,
+    accuracy: float,
+    rounds: int,
 ) -> np.ndarray:
-    """Each round fixes the signs, which makes the problem quadratic, and stops at 0 what would change its sign."""
+    """Each round fixes the signs, which leaves a quadratic, and stops at 0 whatever would change sign."""
     point, gradient, is_penalised = start.copy(), gradient.copy(), strengths > 0
     unit, goal = np.sqrt(np.where(curvature.diagonal > 0, curvature.diagonal, 1)), None
     for _ in range(rounds):

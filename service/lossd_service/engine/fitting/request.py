@@ -68,7 +68,9 @@ def read_request(loss: Loss, arrays: Mapping[str, np.ndarray], given: Mapping[st
         raise InvalidArgument(f"an intercept does not change {loss.name}, so it has none", "fit_intercept")
     fit_intercept = options["fit_intercept"] and loss.traits.intercept
     if "intercept" in arrays and not fit_intercept:
-        raise InvalidArgument("`intercept` is the start of one that is fitted; give a fixed one as `offset`", "intercept")
+        raise InvalidArgument(
+            "`intercept` is the start of one that is fitted; give a fixed one as `offset`", "intercept"
+        )
 
     signature = [(name, array.dtype, array.shape) for name, array in arrays.items()]
     if "coefficients" not in arrays:
@@ -84,7 +86,9 @@ def _model_shape(loss: Loss, arrays: Mapping[str, np.ndarray], options: Mapping[
     """A row of coefficients for each column of the target or each class, or else a single vector."""
     if arrays.keys() & SPARSE_INPUTS and "features" not in arrays:
         if options["n_features"] is None:
-            raise InvalidArgument("sparse features need `n_features`, or `coefficients` to start from", "n_features")
+            raise InvalidArgument(
+                "sparse features need `n_features`, or `coefficients` to start from", "n_features"
+            )
         rank, width = 1, options["n_features"]
     elif "features" not in arrays or arrays["features"].ndim < 2:
         raise InvalidArgument("a fit needs `features`, with a row for each example: (N, D)", "features")
@@ -103,9 +107,11 @@ def _model_shape(loss: Loss, arrays: Mapping[str, np.ndarray], options: Mapping[
         return _count_classes(labels, arrays, options["ignore_index"]), width
     if missing := [name for name in forms[0].required[1:] if name not in arrays]:
         raise InvalidArgument(f"{loss.name} needs {listed(missing)}", missing[0])
-    if forms[0].axes in (Axes.TERM, Axes.EXAMPLE):
+    if forms[0].axes in (Axes.TERM, Axes.EXAMPLE) or (forms[0].axes is Axes.VECTOR and rank > 1):
         return (width,)
-    raise InvalidArgument("give `coefficients` to start from, since nothing else shows their shape", "coefficients")
+    raise InvalidArgument(
+        "give `coefficients` to start from, since nothing else shows their shape", "coefficients"
+    )
 
 
 def _count_classes(name: str, arrays: Mapping[str, np.ndarray], ignored: int) -> int:
@@ -115,5 +121,7 @@ def _count_classes(name: str, arrays: Mapping[str, np.ndarray], ignored: int) ->
         counts &= (weight != 0).reshape(weight.shape + (1,) * (labels.ndim - weight.ndim))
     classes = max(2, int(labels.max(initial=0, where=counts)) + 1)
     if classes > max(labels.size, 1 << 16):
-        raise InvalidArgument(f"{name} holds the label {classes - 1}, but labels number the classes from 0", name)
+        raise InvalidArgument(
+            f"{name} holds the label {classes - 1}, but labels number the classes from 0", name
+        )
     return classes

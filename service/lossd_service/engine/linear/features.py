@@ -29,7 +29,7 @@ class DenseFeatures:
         self.is_resident = isinstance(placed, Tensor)
 
     def send(self, transfer: Transfer, rows: slice, dtype: np.dtype, counted: np.ndarray | None) -> Any:
-        """With `counted`, they are inspected: what is not finite is an error, or 0 in a row that does not count."""
+        """With `counted`, what is not finite is an error, or 0 in a row that does not count."""
         features = transfer.send(self._placed[rows], (rows.stop - rows.start, -1), dtype)
         if counted is not None:
             is_finite = features.isfinite()
@@ -75,7 +75,7 @@ def product(device: Device, left: Any, right: Any, out: Tensor | None = None) ->
 
 
 def rows_per_step(plan: Plan, device: Device, tile: int = 0, is_resident: bool = True) -> int:
-    """Few enough for the features to stay in cache, unless going through the coefficients is the greater cost."""
+    """Few enough for the features to stay in cache, unless reading the coefficients costs more."""
     rows, size = max(plan.layout.rows, 1), plan.compute.itemsize
     features = max(plan.entries // rows, 1) * size
     output = max(plan.elements // rows, 1) * size

@@ -71,7 +71,9 @@ class LinearModel(Source):
         output = plan.elements * (share if plan.partition.independent else 1)
         return (
             held + int(copies * coefficients + output) * size,
-            scratch + int(plan.entries * (3 if plan.sparse else share) + plan.sparse * device.lanes * coefficients) * size,
+            scratch
+            + int(plan.entries * (3 if plan.sparse else share) + plan.sparse * device.lanes * coefficients)
+            * size,
         )
 
     @staticmethod
@@ -90,8 +92,13 @@ class LinearModel(Source):
         adds = run.differentiates and not run.searching
         try:
             if adds and one_output.applies(self.plan, self.device):
-                features, offset = self._send(run.transfer, block.rows), self._offset(run.transfer, block.rows)
-                sums = one_output.run_in_steps(run, block, features, self._coefficients, self._intercept, offset)
+                features, offset = (
+                    self._send(run.transfer, block.rows),
+                    self._offset(run.transfer, block.rows),
+                )
+                sums = one_output.run_in_steps(
+                    run, block, features, self._coefficients, self._intercept, offset
+                )
                 self._gradients.add_sums(starts[0] // self._step, sums)
                 return
             output = self._new_output(block)
@@ -193,7 +200,9 @@ class LinearModel(Source):
         with contextlib.suppress(IndexError):
             if len(spare := self._spare.pop()) >= rows:
                 return spare[:rows]
-        return self._coefficients.new_empty((rows, len(self._coefficients)), dtype=torch_dtype(self.plan.compute))
+        return self._coefficients.new_empty(
+            (rows, len(self._coefficients)), dtype=torch_dtype(self.plan.compute)
+        )
 
     def _multiply(self, transfer: Transfer, rows: slice, output: Tensor) -> Any:
         """Fills in the output of some rows, and returns their features."""

@@ -22,7 +22,12 @@ def applies(plan: Plan, device: Device) -> bool:
 
 
 def run_in_steps(
-    run: BlockRun, block: Block, features: Tensor, coefficients: Tensor, intercept: Tensor | None, offset: Tensor | None
+    run: BlockRun,
+    block: Block,
+    features: Tensor,
+    coefficients: Tensor,
+    intercept: Tensor | None,
+    offset: Tensor | None,
 ) -> dict[str, Tensor]:
     """The block's share of the gradients. A step does so little else that it can be as small as the cache."""
     first, arguments = run.grid.plan.form.first, run.arguments(block)

@@ -1,5 +1,6 @@
 """Sparse features: a CSR matrix that came as three tensors, checked before anything indexes with it."""
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -24,21 +25,24 @@ def check_structure(job: Job, width: int, facts: TensorCache) -> None:
     """Raises for the first offset or column out of place. A stored tensor is checked only once."""
     entries = len(job.tensors[VALUES])
     for name, check, bound in (INDPTR, _check_offsets, entries), (INDICES, _check_columns, width):
-        array = job.tensors[name]
+        checking = functools.partial(check, job.tensors[name], bound)
         if name in job.refs:
-            facts.get(array, (name, bound), 1, lambda array=array, check=check, bound=bound: check(array, bound))  # type: ignore[misc]
+            facts.get(job.tensors[name], (name, bound), 1, checking)
         else:
-            check(array, bound)
+            checking()
 
 
 def _check_offsets(indptr: np.ndarray, entries: int) -> None:
     if indptr[0] != 0:
         raise _fault(INDPTR, indptr, 0, "must be 0")
-    _refuse(INDPTR, indptr, lambda part: part != np.floor(part) if part.dtype.kind in "fV" else False, "must be a whole number")
+    if indptr.dtype.kind in "fV":
+        _refuse(INDPTR, indptr, lambda part: part != np.floor(part), "must be a whole number")
     for start in range(0, len(indptr), _AT_ONCE):
         part = indptr[start : start + _AT_ONCE + 1]
         if (falls := part[1:] < part[:-1]).any():
-            raise _fault(INDPTR, indptr, start + int(falls.argmax()) + 1, "must not be below the one before it")
+            raise _fault(
+                INDPTR, indptr, start + int(falls.argmax()) + 1, "must not be below the one before it"
+            )
     if float(indptr[-1]) != entries:
         raise _fault(INDPTR, indptr, len(indptr) - 1, f"must be {entries}, the length of {VALUES}")
 

@@ -55,7 +55,9 @@ _MODEL_OPTIONS = {
         0.0, f"Adds this much of `{penalty.name}`, summed over `coefficients`.", needs="features", ge=0
     )
     for name, penalty in PENALTIES.items()
-} | {"n_features": Option(int, None, "The number of columns of sparse features.", {"ge": 1}, needs="features")}
+} | {
+    "n_features": Option(int, None, "The number of columns of sparse features.", {"ge": 1}, needs="features")
+}
 
 
 def quoted(text: object) -> str:

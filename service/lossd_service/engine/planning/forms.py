@@ -18,7 +18,7 @@ def candidate_forms(loss: Loss, names: Collection[str]) -> list[Form]:
     declared = {name for form in loss.forms for name in form.inputs}
     linear = [name for name in MODEL_INPUTS if name in names and name not in declared]
     if linear == ["offset"]:
-        raise InvalidArgument("`offset` applies only to a call with `features`; add it to the output yourself", "offset")
+        raise InvalidArgument("`offset` applies only to a call with `features`", "offset")
     given = [name for name in firsts if name in names] + linear[:1]
     if len(given) > 1:
         raise InvalidArgument(f"{listed(given)} exclude each other: give one of them", given[1])
@@ -43,12 +43,16 @@ def sparse_shape(shapes: Mapping[str, Shape]) -> Shape:
         raise InvalidArgument(f"`features` and `{indptr}` exclude each other: give one of them", "features")
     for name in SPARSE_INPUTS:
         if name not in shapes:
-            raise InvalidArgument(f"sparse features need {listed(SPARSE_INPUTS)}, but `{name}` is missing", name)
+            raise InvalidArgument(
+                f"sparse features need {listed(SPARSE_INPUTS)}, but `{name}` is missing", name
+            )
         if len(shapes[name]) != 1 or (name == indptr and shapes[name] == (0,)):
             needs = "(N + 1,), an offset for each row and one for the end" if name == indptr else "one axis"
             raise InvalidArgument(f"{name} has shape {shapes[name]}, but needs {needs}", name)
     if shapes[indices] != shapes[values]:
-        raise InvalidArgument(f"{indices} has shape {shapes[indices]}, but {values} has {shapes[values]}", indices)
+        raise InvalidArgument(
+            f"{indices} has shape {shapes[indices]}, but {values} has {shapes[values]}", indices
+        )
     return shapes[indptr][0] - 1, *(shapes.get("coefficients") or (1,))[-1:]
 
 
@@ -72,7 +76,9 @@ def output_shape(shapes: Mapping[str, Shape], width: int | None, has_offset: boo
         raise InvalidArgument(f"{needs}, where D is the {width} columns of the features", "coefficients")
     output = (*(features if features == (0,) else features[:-1]), *coefficients[:-1])
     if has_offset and not alike(shapes["offset"], output) and not (0 in output and 0 in shapes["offset"]):
-        raise InvalidArgument(f"offset has shape {shapes['offset']}, but needs the output's, {output}", "offset")
+        raise InvalidArgument(
+            f"offset has shape {shapes['offset']}, but needs the output's, {output}", "offset"
+        )
     return output
 
 
@@ -135,7 +141,8 @@ def _check_elementwise(loss: Loss, form: Form, shape: Shape, wanted: Collection[
 
 
 def _check_linear(form: Form, layout: Layout, shapes: Mapping[str, Shape], axis: int | None) -> None:
-    if form.axes in (Axes.CLASSES, Axes.VECTOR) and len(shapes["coefficients"]) == 1:
+    has_rows = form.axes is Axes.CLASSES or (form.axes is Axes.VECTOR and len(shapes["features"]) < 3)
+    if has_rows and len(shapes["coefficients"]) == 1:
         raise InvalidArgument("coefficients needs the shape (C, D), a row for each class", "coefficients")
     if form.axes is Axes.CLASSES and axis not in (-1, len(shapes[form.first]) - 1):
         raise InvalidArgument(f"axis is {axis}, but with `features` the classes are the last axis", "axis")

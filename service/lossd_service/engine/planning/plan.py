@@ -109,7 +109,9 @@ def make_plan(name: str, gradient: bool, signature: Signature, given: tuple[tupl
         if len(shape) > MAX_AXES:
             raise InvalidArgument(f"{name} has {len(shape)} axes, but at most {MAX_AXES} are allowed", name)
     if linear:
-        shapes[first] = forms.output_shape(shapes, options["n_features"], "offset" in shapes.keys() - candidates[0].inputs.keys())
+        shapes[first] = forms.output_shape(
+            shapes, options["n_features"], "offset" in shapes.keys() - candidates[0].inputs.keys()
+        )
     form, layout = forms.choose_form(loss, candidates, shapes, options, chosen)
 
     deciders = ["features"] if linear else [it for it in form.outputs if it in dtypes] or [first]
@@ -133,7 +135,12 @@ def make_plan(name: str, gradient: bool, signature: Signature, given: tuple[tupl
     scratch, work = (count(shapes) if count and elements else 0 for count in (traits.scratch, traits.work))
     work = max(work, elements + scratch + sum(math.prod(shapes[name]) for name in shared))
     alone = linear or traits.coupled or (reduction.finish and options["hessian"])
-    zooms = reduction.finish and "zoom" in {*form.parameters} - {*options} and kept is None and not options["hessian"]
+    zooms = (
+        reduction.finish
+        and "zoom" in {*form.parameters} - {*options}
+        and kept is None
+        and not options["hessian"]
+    )
     joinable = not alone and elements > 0 and work <= partition.SMALL
     return Plan(
         loss,
