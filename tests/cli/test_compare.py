@@ -1,6 +1,7 @@
 """`lossd compare`, against scikit-learn, SciPy and statsmodels."""
 
 import json
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -106,6 +107,16 @@ def test_ids_pair_exactly_across_types(lossd, old, new):
     assert (report["rows"], report["unmatched"]) == (N, {"run": 0, "baseline": 0})
     assert report["worst"][0]["difference"] == pytest.approx(change.max())
     assert report["worst"][0]["id"] == int(new[change.argmax()])
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [pd.date_range("2024-01-01", periods=N), [uuid.UUID(int=i) for i in range(N)]],
+    ids=["dates", "uuids"],
+)
+def test_typed_ids_pair_with_their_text(lossd, ids):
+    save_two(DATA.assign(id=ids), DATA.assign(id=ids))
+    assert lossd(f"{TWO} --json").json["rows"] == N
 
 
 def test_shared_words_stand_anywhere_and_each_loss_takes_its_own(lossd):

@@ -133,3 +133,12 @@ def test_show_may_repeat_and_needs_rows_to_show(lossd):
     cells = lossd(f"{line} --worst 1 --json").json["worst"][0]["cells"]
     assert (cells["zip"], cells["shop"]) == (DATA.zip[SQUARES.idxmax()], str(DATA.shop[SQUARES.idxmax()]))
     assert "--show goes with --worst or --terms" in lossd(line).error
+
+
+def test_json_keeps_integers_of_any_length_and_mixed_types_exact(lossd):
+    values = [2**64 - 1, 2**64 - 2, 2**70, 2**70 + 1, "007", 7, 7.0, "7"]
+    Path("b.jsonl").write_text(
+        "\n".join(json.dumps({"g": it, "prediction": 1, "target": 0}) for it in values)
+    )
+    groups = lossd("eval mae b.jsonl --by g --json").json["groups"]
+    assert {it["group"]: it["rows"] for it in groups} == {**dict.fromkeys(map(str, values[:5]), 1), "7": 3}

@@ -29,6 +29,7 @@ SAME = {
     "padded title": "Prices;;;\n;;;\n" + GERMAN,
     "title that names a column": "Target,price\nEpochs,10\n" + CLEAN,
     "title with a stray quote": '"Prices\n' + CLEAN,
+    "markdown's fence": f"```csv\n{CLEAN}```\n",
     "banner": "#" * 80 + "\n" + CLEAN,
     "name over two lines": CLEAN.replace("id,", '"the\nid",'),
     "excel's hint": "sep=;\n" + GERMAN,
@@ -158,3 +159,8 @@ def test_places_stay_right_across_chunks(lossd):
     assert "row 902 (line 3603), column pred: '?'" in lossd(EVAL).error
     reply = lossd(f"{EVAL} --missing skip --json").json
     assert (reply["sum"], reply["count"]) == (1802.5, 901)
+
+
+def test_an_underscore_stands_for_a_space_unless_a_column_has_it(lossd):
+    save("New Price,old price,old_price\n5,1,2\n")
+    assert lossd("eval mae a.csv prediction=new_price target=old_price --json").json["value"] == 3

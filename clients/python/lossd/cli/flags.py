@@ -69,6 +69,10 @@ def refuse(args: argparse.Namespace, names: Sequence[str], reason: str) -> None:
             raise CommandError(f"--{name.replace('_', '-')} {reason}")
 
 
+def file_name(name: str) -> str:
+    return "standard input" if name == "-" else name
+
+
 def check_input(name: str) -> None:
     """Fail now, not after a server has started."""
     if name == "-" and sys.stdin.isatty():

@@ -33,7 +33,7 @@ def compare(args: argparse.Namespace) -> int:
             comparison.read(args.files[0], sides)
         else:
             for file, side in zip(args.files, sides, strict=True):
-                with _naming(file):
+                with _naming(flags.file_name(file)):
                     comparison.read(file, [side])
         with stage("comparing"):
             full, worst = comparison.report(sides)
@@ -53,7 +53,7 @@ class _Comparison:
 
     def read(self, file: str, sides: Sequence[Side]) -> None:
         """The slices and clusters are the candidate's, so the baseline's file needs no such columns."""
-        args, label = self._args, file if len(sides) == 1 else ""
+        args, label = self._args, flags.file_name(file) if len(sides) == 1 else ""
         wanted = [name for side in sides for name in side.request.wanted()] + flags.columns(args)
         with open_source(file, wanted, args.encoding) as source:
             grouping = (args.by, args.cluster) if sides[-1].is_candidate else ((), None)

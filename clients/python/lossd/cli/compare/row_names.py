@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from lossd.cli.scoring.blocks import Block
-from lossd.cli.scoring.cells import as_arrow, is_single
+from lossd.cli.scoring.cells import is_single
 from lossd.cli.scoring.labels import as_text
 from lossd.report.workspace import Kept, Workspace
 
@@ -19,7 +19,13 @@ class RowNames:
     def add(self, block: Block) -> None:
         """Any thread may call this."""
         if len(block) and is_single(cells := block.cells[self._column]):
-            self._kept.append(self._shelf.keep(pa.table({"row": block.rows, "id": as_arrow(cells)})))
+            self._kept.append(
+                self._shelf.keep(
+                    pa.table(
+                        {"row": block.rows, "id": cells.ravel() if isinstance(cells, np.ndarray) else cells}
+                    )
+                )
+            )
 
     def rename(self, rows: list[dict[str, Any]]) -> None:
         """Moves each row's number from `id` to `row`."""

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from lossd.cli import flags
 from lossd.cli.scoring.request import Request, parse_pairs, parse_request
 from lossd.cli.terminal import CommandError, split
 
@@ -19,7 +20,7 @@ def parse_sides(client: Any, args: argparse.Namespace) -> list[Side]:
     shared, old, new = parse_pairs(args.pairs), parse_pairs(args.baseline), parse_pairs(args.candidate)
     for name in shared.keys() & old.keys() & new.keys():
         raise CommandError(f"{name}={shared[name]} would do nothing, since each model has its own {name}")
-    losses = [name for text in args.loss for name in ([text] if "=" in text else split(text))]
+    losses = [name for text in args.loss for name in ([text] if "=" in text else split(text) or [text])]
     requests = [parse_request(client, list(dict.fromkeys(losses)), shared | own) for own in (old, new)]
     apart = old.keys() | new.keys()
     for name in apart - requests[0].inputs.keys() - requests[1].inputs.keys():
@@ -39,5 +40,5 @@ def parse_sides(client: Any, args: argparse.Namespace) -> list[Side]:
 def _names(files: Sequence[str], columns: list[str]) -> list[str]:
     """What sets each model apart: its file, or its own columns."""
     if len(set(files)) == 2:
-        return ["standard input" if file == "-" else file for file in files]
+        return [flags.file_name(file) for file in files]
     return columns if all(columns) and columns[0] != columns[1] else ["baseline", "candidate"]

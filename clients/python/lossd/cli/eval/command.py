@@ -90,7 +90,9 @@ def _gather(
     if loss.is_measure or rows.keys.id or rows.keys.cluster:
         from lossd.cli.eval.kept_rows import KeptRows
 
-        slices = stack.enter_context(closing(KeptRows(work, scorer, rows, args.file, args.run)))
+        slices = stack.enter_context(
+            closing(KeptRows(work, scorer, rows, flags.file_name(args.file), args.run))
+        )
     else:
         slices = Slices(scorer, rows.keys.by)
     terms = histogram = None

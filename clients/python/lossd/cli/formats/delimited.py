@@ -115,7 +115,7 @@ class DelimitedTable(Table):
         named = max((i + 1 for i, name in enumerate(self.names) if name), default=0)
         rows, broken = [], {}
         for index, text in uneven.items():
-            cells = next(_rows(text, self.delimiter), [])
+            cells = [] if text.strip() == "```" else next(_rows(text, self.delimiter), [])  # Markdown's fence
             if len(cells) < named and any(map(str.strip, cells)):
                 broken[index] = f"it has {len(cells)} of {named} cells, and no {self.names[len(cells)]}"
             elif any(map(str.strip, cells[width:])):

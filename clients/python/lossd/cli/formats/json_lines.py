@@ -1,6 +1,7 @@
 """JSON Lines, or one JSON array of objects."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, TextIO
 
@@ -10,8 +11,10 @@ import pyarrow as pa
 
 from lossd.cli.formats.table import CHUNK_CHARACTERS, Batch, Table
 from lossd.cli.terminal import CommandError
+from lossd.report.spelling import text_of
 
 _REMARKS = ("#", "//", "```")
+_BEYOND_64_BITS = re.compile(r":\s*(\d{20}|-\d{19})")  # orjson may round such an integer to a float
 
 
 class JsonTable(Table):
@@ -44,10 +47,10 @@ _Parsed = tuple[list[dict[str, Any]], np.ndarray | None, dict[int, str], int]
 
 def _lines(chunk: str, first_line: int) -> _Parsed:
     records: list[dict[str, Any]] = []
-    lines, broken = [], {}
+    lines, broken, may_round = [], {}, bool(_BEYOND_64_BITS.search(chunk))
     for line, text in enumerate(chunk.split("\n"), first_line):
         try:
-            record = _loads(text)
+            record = _loads(text, may_round)
         except json.JSONDecodeError as error:
             if not text.strip() or text.lstrip().startswith(_REMARKS):
                 continue
@@ -61,22 +64,25 @@ def _lines(chunk: str, first_line: int) -> _Parsed:
 
 def _array(text: str) -> _Parsed:
     try:
-        items = _loads(text)
+        items = _loads(text, bool(_BEYOND_64_BITS.search(text)))
     except json.JSONDecodeError as error:
         raise CommandError(f"the file is not JSON: {error}") from None
     broken = {i: "it is not a JSON object" for i, item in enumerate(items) if not isinstance(item, dict)}
     return [{} if i in broken else item for i, item in enumerate(items)], None, broken, 1
 
 
-def _loads(text: str) -> Any:
+def _loads(text: str, may_round: bool) -> Any:
     try:
-        return orjson.loads(text)
+        if not may_round:
+            return orjson.loads(text)
     except orjson.JSONDecodeError:
         pass
     try:
         return json.loads(text)  # slower, but it reads the NaN and Infinity that Python writes
-    except RecursionError:
-        raise json.JSONDecodeError("nested too deeply", text, 0) from None
+    except json.JSONDecodeError:
+        raise
+    except (RecursionError, ValueError):
+        raise json.JSONDecodeError("too deep or too long a value", text, 0) from None
 
 
 def _column(values: list[Any]) -> pa.Array:
@@ -86,5 +92,7 @@ def _column(values: list[Any]) -> pa.Array:
         return pa.array([None if value is None else _text(value) for value in values], pa.string())
 
 
-def _text(value: Any) -> str:
+def _text(value: Any) -> str | None:
+    if isinstance(value, float):
+        return text_of(value)
     return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else json.dumps(value)

@@ -60,6 +60,7 @@ def matching(wanted: str, names: Sequence[str]) -> list[str]:
     return (
         [name for name in names if name == wanted]
         or [name for name in names if fold(name) == folded]
+        or [name for name in names if fold(name).replace("_", " ") == folded.replace("_", " ")]
         or [name for name in names if name and fnmatchcase(name, wanted)]
         or [name for name in names if name and fnmatchcase(fold(name), folded)]
     )

@@ -136,7 +136,7 @@ def is_single(cells: Cells) -> bool:
     """Whether each cell is one value, not a list."""
     if isinstance(cells, np.ndarray):
         return cells.size == len(cells)
-    return not pa.types.is_nested(as_arrow(cells.slice(0, 1)).type)
+    return not pa.types.is_nested(getattr(cells.type, "storage_type", cells.type))
 
 
 def is_text(cells: Cells) -> bool:

@@ -14,6 +14,7 @@ from lossd.cli.scoring.cells import PADDING, as_arrow, as_mask, is_single
 from lossd.cli.terminal import CommandError
 
 _FEW = 1000
+_BYTES = ("binary", "large_binary", "fixed_size_binary", "extension<arrow.uuid")  # hashes and UUIDs
 _UNTIDY = r"^$|^[^!-~]|[^!-~]$|[^\x00-\x7f]"
 
 
@@ -88,10 +89,13 @@ def _spelled(name: str, values: pa.Array) -> pa.DictionaryArray:
 
 
 def _single_values(name: str, cells: Cells) -> pa.Array:
+    if str(getattr(cells, "type", "")).startswith(_BYTES):
+        texts = [
+            it.decode(errors="backslashreplace") if isinstance(it, bytes) else it for it in cells.to_pylist()
+        ]
+        return pa.array([it and str(it) for it in texts], pa.string())
     if not is_single(cells):
         raise CommandError(f"the column {name} holds several values in each row, so it can't label them")
-    if getattr(getattr(cells, "type", None), "extension_name", None) == "arrow.uuid":
-        return pa.array([it and str(it) for it in cells.to_pylist()], pa.string())
     values = as_arrow(cells)
     if pa.types.is_timestamp(values.type) and pc.any(pc.not_equal(pc.nanosecond(values), 0)).as_py():
         return values.cast(pa.string())  # Python's times are too coarse for them

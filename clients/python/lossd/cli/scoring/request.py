@@ -122,6 +122,8 @@ def _parse_loss(client: Any, text: str) -> Loss:
     """A name, and perhaps options for this loss alone: `huber delta=2 name=huber_2`."""
     name, *words = text.split() or [text]
     options = parse_pairs(words)
+    if name not in MEASURES and "auc" in name.lower().split("_"):
+        raise CommandError(f"there is no loss named {name!r}; the area under the ROC curve is auc")
     description = {"name": name, **_MEASURE} if name in MEASURES else client.describe(name)
     loss = Loss(options.pop("name", name), description, options)
     for option in options:
