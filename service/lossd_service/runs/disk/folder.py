@@ -109,7 +109,7 @@ class Folder:
 
     def _read(self, segment: Segment, fields: Sequence[str]) -> list[pa.Table]:
         with self.explaining(self.path / segment.name):
-            return [segment.read(self.path)]
+            return [segment.read(self.path, fields)]
 
     def _commit(self, record: Record, columns: Sequence[str]) -> Head:
         with writing(), self.lock(), Journal(self.journal_path, writable=True) as journal:

@@ -1,6 +1,7 @@
 """Tables as bytes, and the files that hold the large ones."""
 
 import secrets
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 from lossd.report.columns import decoded
 from lossd.tensors import Buffer
 from lossd_service.runs.disk.files import checksum, damaged
+from lossd_service.runs.disk.packing import packed, unpacked
 
 SUFFIX = ".arrows"
 LEAST_SIZE = 1 << 20  # fewer bytes of rows are not worth a file
@@ -16,8 +18,8 @@ MOST_SIZE = 16 << 20  # roughly: a reader holds a whole segment, to check it
 
 
 def cut(table: pa.Table, start: int, rows: int) -> pa.Table:
-    """A slice of the table, without the many texts that only other slices use."""
-    return decoded(table.slice(start, rows), beyond=rows)
+    """A slice of the table as a segment keeps it, without the many texts that only other slices use."""
+    return packed(decoded(table.slice(start, rows), beyond=rows))
 
 
 def encode(table: pa.Table) -> Buffer:
@@ -42,11 +44,11 @@ class Segment(NamedTuple):
     def describe(cls, table: pa.Table, data: Buffer) -> "Segment":
         return cls(secrets.token_hex(8) + SUFFIX, len(table), len(data), checksum(data), table.column_names)
 
-    def read(self, folder: Path) -> pa.Table:
+    def read(self, folder: Path, fields: Collection[str]) -> pa.Table:
         with pa.OSFile(str(folder / self.name)) as file:
             data = file.read_buffer(self.size + 1)
         if data.size < self.size:
             raise damaged(folder / self.name, f"is cut short, to {data.size:,} of its {self.size:,} bytes")
         if checksum(data) != self.checksum:
             raise damaged(folder / self.name, "is damaged")
-        return decode(data)
+        return unpacked(decode(data), fields)
