@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
+from scipy import sparse
 from scipy.special import expit
 from sklearn import metrics
 
@@ -81,6 +82,24 @@ def test_a_documents_tokens_are_one_row_whatever_the_padding(client, new_run):
     }
     assert {row["id"]: row["value"] for row in run.worst()} == pytest.approx(expected)
     assert (whole(run, "cross_entropy")["count"], run.report()["replaced"]) == (12, 2)
+
+
+def test_sparse_features_are_cut_between_rows(new_run):
+    run, rows = new_run("binary_cross_entropy", "auc"), 60_000
+    features = sparse.random_array((rows, 40), density=0.2, format="csr", rng=0)
+    coefficients, offset, target = (
+        RANDOM.normal(size=40),
+        RANDOM.normal(size=rows),
+        RANDOM.integers(2, size=rows),
+    )
+    run.add(range(rows), features=features, coefficients=coefficients, offset=offset, target=target)
+    losses, logits = run.report()["slices"][0]["losses"], features @ coefficients + offset
+    assert losses["auc"]["value"] == pytest.approx(metrics.roc_auc_score(target, logits))
+    assert losses["binary_cross_entropy"]["value"] == pytest.approx(metrics.log_loss(target, expit(logits)))
+    features.indices[-1] = 40
+    with pytest.raises(lossd.InvalidArgument) as refused:
+        run.add(range(rows), features=features, coefficients=coefficients, target=target)
+    assert (refused.value.field, refused.value.index) == ("features.indices", (features.nnz - 1,))
 
 
 def test_a_measure_takes_a_linear_model(new_run):

@@ -2,7 +2,17 @@
 
 from lossd_service.runs.disk.directory import Run
 from lossd_service.runs.queries import Export, ReportQuery, WorstQuery
-from lossd_service.runs.rows import NewRows, SentRows
+from lossd_service.runs.rows import SMALL_ROWS, NewRows, SentRows
 from lossd_service.runs.runs import PAGE_SIZE, Runs
 
-__all__ = ["PAGE_SIZE", "Export", "NewRows", "ReportQuery", "Run", "Runs", "SentRows", "WorstQuery"]
+__all__ = [
+    "PAGE_SIZE",
+    "SMALL_ROWS",
+    "Export",
+    "NewRows",
+    "ReportQuery",
+    "Run",
+    "Runs",
+    "SentRows",
+    "WorstQuery",
+]

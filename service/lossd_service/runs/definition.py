@@ -20,8 +20,9 @@ MAX_LOSS_NAME_SIZE = 128
 MAX_LOSSES = 256
 MAX_META_SIZE = 64 << 10
 DEFAULT_IGNORE_INDEX = -100
+WIDTH = "n_features"  # the one option that comes with the rows, since it describes their sparse features
 
-_MEASURE_INPUTS = ("probabilities", "logits", "target", "sample_weight", *fields.LINEAR_INPUTS)
+_MEASURE_INPUTS = ("probabilities", "logits", "target", "sample_weight")
 _REFUSED_OPTIONS = {"scale", "reduction", "l1", "l2", "keep_axes", "finish", "wrt", "hessian"}
 
 
@@ -48,10 +49,13 @@ class RunLoss:
 
     @cached_property
     def inputs(self) -> dict[str, bool]:
-        """The inputs that it declares, and whether all rows share each."""
+        """The inputs that it declares, and whether each is a whole that has no entry for each row."""
+        declared = catalogue.describe("binary_cross_entropy" if self.is_measure else self.loss)["inputs"]
+        inputs = {each["name"]: each["kind"] == "shared" for each in declared}
         if self.is_measure:
-            return {name: name in fields.LINEAR_INPUTS[1:] for name in _MEASURE_INPUTS}
-        return {each["name"]: each["kind"] == "shared" for each in catalogue.describe(self.loss)["inputs"]}
+            inputs = {name: inputs[name] for name in (*_MEASURE_INPUTS, *fields.MODEL_INPUTS)}
+        entries = (*fields.SPARSE_INPUTS[1:], WIDTH)
+        return inputs | dict.fromkeys(entries if entries[0] in inputs else (), True)
 
     @cached_property
     def meaning(self) -> dict[str, Any]:
@@ -124,8 +128,18 @@ class Definition:
         return [loss.loss for loss in self.losses if loss.is_measure]
 
     @cached_property
-    def measure_inputs(self) -> tuple[str, ...]:
-        return _MEASURE_INPUTS if self.measures else ()
+    def call_names(self) -> list[str]:
+        return [loss.loss for loss in self.summed]
+
+    @property
+    def kept_inputs(self) -> tuple[str, ...]:
+        """Those of which something is stored."""
+        return _MEASURE_INPUTS if self.measures else ("target",)
+
+    @cached_property
+    def has_rows_first(self) -> bool:
+        """Whether axis 0 cannot turn out to be a class axis."""
+        return all(loss.meaning.get("axis", -1) == -1 or loss.meaning["axis"] > 0 for loss in self.summed)
 
     @cached_property
     def ignore_index(self) -> int | None:
@@ -176,7 +190,7 @@ def _checked_options(name: str, given: dict[str, Any]) -> dict[str, Any]:
     if description["forms"][0][0] == "coefficients":
         raise InvalidArgument(f"{name} is a penalty on a model, not a loss of its examples", "losses")
     fields.check_names(loss, given)
-    for key in sorted(given.keys() & fields.input_names(loss)):
+    for key in sorted(given.keys() & {*fields.input_names(loss), WIDTH}):
         raise InvalidArgument(f"`{key}` is an input, so send it with the rows", key)
     values = fields.check_options(loss, False, given, fields.input_names(loss))
     return {key: values[key] for key in given}

@@ -13,11 +13,11 @@ import pyarrow as pa
 from lossd.errors import DataLoss, Internal, InvalidArgument, NotFound
 from lossd.report.rows import Rows
 from lossd.report.workspace import Workspace
+from lossd_service.engine import Engine
 from lossd_service.runs.definition import Definition, check_name
 from lossd_service.runs.disk.directory import Directory, Run
 from lossd_service.runs.queries import Export, Query, snapshot
-from lossd_service.runs.rows import NewRows
-from lossd_service.runs.writer import Done, Writer
+from lossd_service.runs.writer import Pending, Writer
 from lossd_service.store import Ledger
 
 T = TypeVar("T")
@@ -35,14 +35,14 @@ _QUERY_SHARE = 0.4  # so that two fit, beside other calls
 class Runs:
     """Serves one event loop, and is made inside it. Nothing is created on disk until a run is."""
 
-    def __init__(self, ledger: Ledger, budget: int, query_threads: int) -> None:
+    def __init__(self, engine: Engine, ledger: Ledger, budget: int, query_threads: int) -> None:
         """`budget` is the memory of all requests together, of which one query may take a share."""
         pa.set_memory_pool(pa.system_memory_pool())  # the heap that a worker watches, and gives back
         self._directory = Directory(ledger)
         self._directory.recover()
         self._query_memory, self._query_threads = int(budget * _QUERY_SHARE), query_threads
         self._threads = ThreadPoolExecutor(_THREADS, "lossd-runs")
-        self._writer = Writer(self._threads)
+        self._writer = Writer(engine, self._threads)
         self._open: dict[str, Run] = {}
 
     def open(self, name: str, uid: str | None = None) -> Run:
@@ -69,8 +69,8 @@ class Runs:
 
         return open_later
 
-    def add(self, run: Run, rows: NewRows, done: Done) -> None:
-        self._writer.add(run.folder, rows, done)
+    def add(self, run: Run, request: Pending) -> None:
+        self._writer.add(run.folder, request)
 
     async def create(self, name: str, losses: Any, meta: Any) -> dict[str, Any]:
         def create() -> dict[str, Any]:

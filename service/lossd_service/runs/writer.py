@@ -2,46 +2,58 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Coroutine
 from concurrent.futures import Executor, ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
+from typing import Any, Protocol
 
 from lossd.errors import LossdError, NotFound
+from lossd.report.columns import row_table
+from lossd.result import Outcome
+from lossd_service.engine import Engine
 from lossd_service.runs.disk import merging
 from lossd_service.runs.disk.folder import Folder
 from lossd_service.runs.disk.journal import Head
-from lossd_service.runs.rows import NewRows, table_of
+from lossd_service.runs.rows import SMALL_ROWS, NewRows, joined
 from lossd_service.store import StoreFull
 
-Done = Callable[[Exception | None], None]
-_Waiting = list[tuple[NewRows, Done]]
-_Stored = tuple[list[Exception | None], Head | None]
-
+_MOST_A_TURN = 512  # requests, since joining them holds up the loop
 _PAUSE_AFTER_FAILED_MERGE = 10
 
 log = logging.getLogger("lossd")
 
 
+class Pending(Protocol):
+    """A request that waits for its rows to be stored."""
+
+    rows: NewRows
+
+    def is_wanted(self) -> bool: ...
+
+    def finish(self, error: Exception | None) -> None:
+        """Called once, on the event loop: when the rows are on disk, refused or no longer wanted."""
+
+
 class Writer:
     """There is no timer: a sync takes what came during the last one, so a lone caller never waits."""
 
-    def __init__(self, threads: Executor) -> None:
+    def __init__(self, engine: Engine, threads: Executor) -> None:
         self._loop = asyncio.get_running_loop()
-        self._threads = threads
+        self._engine, self._threads = engine, threads
         self._merger = ThreadPoolExecutor(1, "lossd-merge")
-        self._waiting: dict[Path, _Waiting] = {}  # for each run that is being written
+        self._waiting: dict[Path, list[Pending]] = {}  # for each run that is being written
         self._merging: set[Path] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
 
-    def add(self, folder: Folder, rows: NewRows, done: Done) -> None:
-        """Calls `done` once, later, on the event loop: when the rows are on disk, or with the error."""
-        if not rows.is_small:
-            self._start(folder, [(rows, done)], takes_turns=False)
-        elif folder.path in self._waiting:
-            self._waiting[folder.path].append((rows, done))
+    def add(self, folder: Folder, request: Pending) -> None:
+        """Rows that are joinable are computed here. Any others come with their results."""
+        if len(request.rows.id) > SMALL_ROWS:
+            self._spawn(self._store(folder, [request]))
+        elif (waiting := self._waiting.get(folder.path)) is not None:
+            waiting.append(request)
         else:
-            self._waiting[folder.path] = [(rows, done)]
-            self._loop.call_soon(self._take_turn, folder)
+            self._waiting[folder.path] = [request]
+            self._spawn(self._take_turns(folder))
 
     def tidy(self, folder: Folder) -> None:
         self._merger.submit(merging.tidy, folder)
@@ -49,60 +61,69 @@ class Writer:
     def close(self) -> None:
         self._merger.shutdown(wait=False, cancel_futures=True)
 
-    def _take_turn(self, folder: Folder) -> None:
-        group = []
-        for rows, done in self._waiting.pop(folder.path):
-            if rows.is_wanted:
-                group.append((rows, done))
-            else:
-                done(None)
-        if group:
-            self._waiting[folder.path] = []
-            self._start(folder, group, takes_turns=True)
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := self._loop.create_task(work))
+        task.add_done_callback(self._tasks.discard)
 
-    def _start(self, folder: Folder, group: _Waiting, takes_turns: bool) -> None:
-        stored = self._loop.run_in_executor(self._threads, _store, folder, [rows for rows, _ in group])
-        stored.add_done_callback(partial(self._finish, folder, group, takes_turns))
+    async def _take_turns(self, folder: Folder) -> None:
+        waiting = self._waiting[folder.path]
+        while waiting:
+            turn, waiting[:_MOST_A_TURN] = waiting[:_MOST_A_TURN], []
+            group = []
+            for request in turn:
+                if request.is_wanted():
+                    group.append(request)
+                else:
+                    request.finish(None)
+            if group:
+                await self._store(folder, group)
+        del self._waiting[folder.path]
 
-    def _finish(
-        self, folder: Folder, group: _Waiting, takes_turns: bool, stored: asyncio.Future[_Stored]
-    ) -> None:
-        errors, head = stored.result()
-        if takes_turns:
-            self._loop.call_soon(self._take_turn, folder)
-        if head and merging.is_due(head) and folder.path not in self._merging:
-            self._merging.add(folder.path)
-            merged = self._loop.run_in_executor(self._merger, _merge, folder)
-            merged.add_done_callback(partial(self._finish_merge, folder))
-        for (_, done), error in zip(group, errors, strict=True):
-            done(error)
+    async def _store(self, folder: Folder, group: list[Pending]) -> None:
+        """Stores the requests together. If they are refused, it halves them until each has its own answer."""
+        failure = None
+        try:
+            parts = joined([request.rows for request in group])
+            await self._compute([part for part, _ in parts if part.results is None])
+            head = await self._loop.run_in_executor(self._threads, _append, folder, [it for it, _ in parts])
+        except Exception as error:
+            failure = error
+        else:
+            for part, requests in parts:
+                for rows in requests:
+                    rows.results = part.results
+            if head and merging.is_due(head) and folder.path not in self._merging:
+                self._merging.add(folder.path)
+                self._spawn(self._merge(folder))
+        if isinstance(failure, LossdError) and len(group) > 1:
+            await self._store(folder, group[: len(group) // 2])
+            await self._store(folder, group[len(group) // 2 :])
+            return
+        if isinstance(failure, StoreFull):
+            failure.field = "run"  # a client tells by the field that a smaller request would not help
+        for request in group:
+            request.finish(failure)
 
-    def _finish_merge(self, folder: Folder, merged: asyncio.Future[bool]) -> None:
-        pause = 0 if merged.cancelled() or merged.result() else _PAUSE_AFTER_FAILED_MERGE
-        self._loop.call_later(pause, self._merging.discard, folder.path)
+    async def _compute(self, parts: list[NewRows]) -> None:
+        for part in parts:
+            jobs = [self._engine.prepare(it.loss, it.gradient, it.tensors, it.options) for it in part.calls()]
+            outcomes: list[asyncio.Future[Outcome]] = [self._loop.create_future() for _ in jobs]
+            for job, outcome in zip(jobs, outcomes, strict=True):
+                self._engine.submit(job, outcome.set_result)
+            part.take([await outcome for outcome in outcomes])
+
+    async def _merge(self, folder: Folder) -> None:
+        try:
+            await self._loop.run_in_executor(self._merger, merging.merge, folder)
+        except NotFound:
+            pass
+        except Exception:
+            log.exception("merging a run's files failed; its rows are unharmed")
+            await asyncio.sleep(_PAUSE_AFTER_FAILED_MERGE)
+        finally:
+            self._merging.discard(folder.path)
 
 
-def _store(folder: Folder, group: list[NewRows]) -> _Stored:
-    """Stores the requests together. If they are refused, it halves them until each has its own answer."""
-    try:
-        table = table_of(group)
-        return [None] * len(group), folder.append(table) if len(table) else None
-    except Exception as error:
-        if isinstance(error, StoreFull):  # a client tells by the field that a smaller request would not help
-            error.field = "run"
-        if len(group) == 1 or not isinstance(error, LossdError):
-            return [error] * len(group), None
-    half = len(group) // 2
-    (first, head), (second, later_head) = _store(folder, group[:half]), _store(folder, group[half:])
-    return first + second, later_head or head
-
-
-def _merge(folder: Folder) -> bool:
-    try:
-        merging.merge(folder)
-    except NotFound:
-        pass
-    except Exception:
-        log.exception("merging a run's files failed; its rows are unharmed")
-        return False
-    return True
+def _append(folder: Folder, parts: list[NewRows]) -> Head | None:
+    table = row_table([part.batch() for part in parts])
+    return folder.append(table) if len(table) else None

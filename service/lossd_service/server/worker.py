@@ -94,7 +94,7 @@ def create_gateway(
     budget = Budget(limits.max_pending_size, metrics.pending, index)
     watchers: list[Callable[[Ticket], None]] = [metrics.request, RequestLog(settings.flags.access_log)]
     watchers += [tracer] if tracer else []
-    runs = Runs(store.ledger, limits.max_pending_size, threads)
+    runs = Runs(engine, store.ledger, limits.max_pending_size, threads)
     return Gateway(engine, store, runs, limits, Access(settings.keys, settings.address), budget, watchers)
 
 

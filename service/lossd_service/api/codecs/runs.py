@@ -10,10 +10,10 @@ from lossd.report.labels import Coded
 from lossd.tensors import Buffer
 from lossd_service.api.codecs.json_replies import spell
 from lossd_service.api.codecs.json_requests import decode_fields
-from lossd_service.runs import SentRows
+from lossd_service.runs import SMALL_ROWS, SentRows
 
 JSON_COST = 16  # ids and slices become Python objects
-PROTOBUF_COST = 4
+PROTOBUF_COST = 6  # a transport's copies, and those of the columns
 
 
 def decode_json_rows(body: Buffer) -> SentRows:
@@ -33,10 +33,18 @@ def decode_protobuf_rows(body: Buffer) -> SentRows:
     run, uid, id, by, inputs = rows.decode_rows(body)
     if id is not None and id.codes is not None:
         raise InvalidArgument("id takes no codes: give each row's own", "id")
-    columns = {
-        name: values if codes is None else Coded(values, codes) for name, (values, codes) in by.items()
-    }
+    columns = {name: _labels(column) for name, column in by.items()}
     return SentRows(None if id is None else id.values, columns, dict(inputs), run, uid)
+
+
+def _labels(column: rows.Column) -> Any:
+    """A short column is spelled out, so that it can be joined with those of other requests."""
+    values, codes = column
+    if codes is None:
+        return values
+    if len(codes) > SMALL_ROWS:
+        return Coded(values, codes)
+    return [None if code < 0 else values[code] for code in codes.tolist()]
 
 
 def decode_definition(body: Buffer) -> tuple[Any, Any]:

@@ -8,13 +8,10 @@ import orjson
 
 from lossd.errors import InvalidArgument
 from lossd.messages.runs import describe_report, describe_run, describe_worst, read_loss
-from lossd.tensors import Buffer
 from lossd.v1 import runs_pb2 as pb
-from lossd_service.api.add_rows import add_rows, decoded
-from lossd_service.api.codecs.protobuf import MESSAGE_COST
-from lossd_service.api.codecs.runs import PROTOBUF_COST, decode_protobuf_rows, encode_document
+from lossd_service.api.add_rows import AddRows
+from lossd_service.api.codecs.runs import encode_document
 from lossd_service.api.grpc.guard import Guard, M, Methods
-from lossd_service.api.handler import AsyncHandler
 from lossd_service.api.ticket import Ticket
 from lossd_service.runs import Export, ReportQuery, WorstQuery
 
@@ -42,16 +39,6 @@ def run_methods(guard: Guard) -> Methods:
     async def delete(ticket: Ticket, request: pb.DeleteRunRequest) -> pb.DeleteRunResponse:
         await runs.delete(request.run)
         return pb.DeleteRunResponse()
-
-    def new_adder() -> AsyncHandler:
-        open_run = runs.opener()
-
-        async def add(ticket: Ticket, body: Buffer) -> bytes:
-            sent = await decoded(ticket, decode_protobuf_rows, body)
-            rows = await add_rows(ticket, open_run(sent.run, sent.uid), sent)
-            return pb.AddRowsResponse(rows=rows).SerializeToString()
-
-        return AsyncHandler(add, PROTOBUF_COST + MESSAGE_COST - 1)
 
     async def answer(ticket: Ticket, query: ReportQuery | WorstQuery, encode: Callable[[Any], M]) -> M:
         reply = await runs.answer(query, ticket.hold_more, lambda *sides: encode(query.answer(*sides)))
@@ -85,11 +72,15 @@ def run_methods(guard: Guard) -> Methods:
         "GetRun": guard.unary(get, pb.GetRunRequest, "runs"),
         "ListRuns": guard.unary(list_all, pb.ListRunsRequest, "runs"),
         "DeleteRun": guard.unary(delete, pb.DeleteRunRequest, "runs"),
-        "AddRows": guard.handled(new_adder, "add_rows"),
+        "AddRows": guard.handled(lambda: AddRows(runs.opener(), False, _encode_added), "add_rows"),
         "GetReport": guard.unary(report, pb.GetReportRequest, "report"),
         "GetWorstRows": guard.unary(worst, pb.GetWorstRowsRequest, "read_rows"),
         "ExportRows": guard.streaming(export, pb.ExportRowsRequest, "read_rows"),
     }
+
+
+def _encode_added(rows: int) -> bytes:
+    return pb.AddRowsResponse(rows=rows).SerializeToString()
 
 
 def _given(request: Any, *names: str) -> dict[str, Any]:

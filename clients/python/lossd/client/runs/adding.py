@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from lossd.client import sparse
 from lossd.client.arrays import snapshot, to_array
 from lossd.client.calls import Calls
 from lossd.client.geometry import shared_inputs
@@ -32,14 +33,14 @@ class Adding:
     ) -> None:
         self._calls, self._session, self._run = Calls(session), session, run
         self._id, self._by = columns.id_column(id), columns.by_columns(by)
-        fields = Fields(inputs)
+        fields = Fields(inputs := sparse.expand_sparse(inputs))
         self._inputs = fields.tensors | {name: _single(inputs[name], name) for name, _ in fields.options}
         self._count = self._step = self._id.rows
         self._size = fields.size + sum(map(columns.size, [self._id, *self._by.values()]))
         self._shared: set[str] | None = None  # only asked for when there is something to cut
         self._stored: TemporaryTensors | None = None
         for name, column in self._by.items():
-            self._check_length(f"by.{name}", (column.rows,))
+            self._check_length(f"by.{name}", column.rows)
 
     def detach(self) -> None:
         """Stops viewing the caller's arrays, so that they may change before they are sent."""
@@ -84,11 +85,12 @@ class Adding:
         whole = {name: array for name, array in arrays.items() if name in shared or not array.ndim}
         if large := {name: array for name, array in whole.items() if array.nbytes >= _WORTH_STORING}:
             self._stored = TemporaryTensors(self._calls, large)
-        if self._inputs.keys() - arrays.keys() - shared:  # a stored tensor with one entry a row cannot be cut
-            self._shared = set(self._inputs)
+        has_stored_rows = self._inputs.keys() - arrays.keys() - shared
+        if has_stored_rows or (arrays.keys() & sparse.PARTS and not sparse.can_cut(arrays)):
+            self._shared = set(self._inputs)  # so it goes in one piece
             return
-        for name in arrays.keys() - whole.keys():
-            self._check_length(name, arrays[name].shape)
+        for name in arrays.keys() - whole.keys() - {sparse.INDICES, sparse.VALUES}:
+            self._check_length(name, len(arrays[name]) - (name == sparse.INDPTR))
         self._shared = self._inputs.keys() - (arrays.keys() - whole.keys())
         size = self._size - sum(array.nbytes for array in whole.values())
         self._step = max(1, self._count * _PIECE_SIZE // max(size, 1))
@@ -127,13 +129,11 @@ class Adding:
     def _request(self, start: int, stop: int, refs: Mapping[str, Ref]) -> None:
         id, by, inputs = self._id, self._by, self._inputs
         if stop - start < self._count:
-            id, by = (
-                columns.cut(id, start, stop),
-                {name: columns.cut(it, start, stop) for name, it in by.items()},
-            )
-            inputs = {
-                name: it if name in (self._shared or ()) else it[start:stop] for name, it in inputs.items()
-            }
+            id = columns.cut(id, start, stop)
+            by = {name: columns.cut(column, start, stop) for name, column in by.items()}
+            cut = sparse.take_rows(inputs, start, stop) if sparse.INDPTR in inputs else {}
+            whole = {*(self._shared or ()), *cut}
+            inputs = {name: it if name in whole else it[start:stop] for name, it in inputs.items()} | cut
         try:
             pieces = encode_rows(WireRows(self._run["name"], self._run["uid"], id, by, {**inputs, **refs}))
         except ValueError as error:
@@ -144,11 +144,13 @@ class Adding:
         """The error with its index counted in the caller's arrays, not in the piece."""
         if not start or not error.index or error.index[0] is None or error.field in (self._shared or ()):
             return error
+        if error.field in (sparse.INDICES, sparse.VALUES):
+            start = int(self._inputs[sparse.INDPTR][start])
         return error.at((error.index[0] + start, *error.index[1:]))
 
-    def _check_length(self, field: str, shape: tuple[int, ...]) -> None:
-        if shape[0] != self._count:
-            raise InvalidArgument(f"{field} has {shape[0]:,} rows, but id has {self._count:,}", field)
+    def _check_length(self, field: str, rows: int) -> None:
+        if rows != self._count:
+            raise InvalidArgument(f"{field} has {rows:,} rows, but id has {self._count:,}", field)
 
 
 def _single(value: Any, name: str) -> np.ndarray:
