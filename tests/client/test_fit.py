@@ -17,12 +17,13 @@ def check(fit):
 
 
 @pytest.mark.parametrize("kind", [np.asarray, scipy.sparse.csr_array])
-def test_it_finds_least_squares(client, url, kind):
+def test_it_finds_least_squares(url, kind):
     async def main():
         async with lossd.AsyncClient(url) as asynchronous:
             return await asynchronous.fit("mse", features=kind(X), target=Y)
 
-    check(client.fit("mse", features=kind(X), target=Y))
+    with lossd.Client(url) as client:
+        check(client.fit("mse", features=kind(X), target=Y))
     check(asyncio.run(main()))
 
 

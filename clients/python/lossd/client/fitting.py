@@ -18,7 +18,10 @@ _SENT_WITH_THE_CALL = 128 << 20  # bytes; storing costs a hash and a sync, but g
 
 def fit(session: Session, loss: str, fields: Mapping[str, Any]) -> Fit:
     def send(request: Request) -> Fit:
-        return session.ask(lambda connection, deadline: connection.fit(request, deadline), request.size)
+        model = session.ask(lambda connection, deadline: connection.fit(request, deadline), request.size)
+        if not model.intercept.ndim:
+            model.intercept = float(model.intercept)
+        return model
 
     request = Request(loss, False, fields)
     arrays = {name: it for name, it in request.tensors.items() if isinstance(it, np.ndarray) and it.ndim}
