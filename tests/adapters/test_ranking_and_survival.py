@@ -40,11 +40,10 @@ def ndcg(scores):
 
 
 def test_lightgbm_ranks_within_a_hundredth_of_its_own_lambdarank(client):
-    own = ndcg(lgb.LGBMRanker(n_estimators=50, **LGB).fit(X, Y, group=SIZES).predict(TEST_X))
-    model = boosting.fit(
-        lgb.LGBMRanker(n_estimators=50, **LGB), X, Y, client=client, loss="lambdarank", group=SIZES
-    )
-    assert ndcg(model.predict(TEST_X)) > own - 0.01
+    own, plain = (lgb.LGBMRanker(lambdarank_norm=it, **LGB).fit(X, Y, group=SIZES) for it in (True, False))
+    model = boosting.fit(lgb.LGBMRanker(**LGB), X, Y, client=client, loss="lambdarank", group=SIZES)
+    assert ndcg(model.predict(TEST_X)) == pytest.approx(ndcg(own.predict(TEST_X)), abs=0.01)
+    np.testing.assert_allclose(*(it.predict(TEST_X, num_iteration=5) for it in (model, plain)), atol=1e-3)
     held_out, record = lgb.Dataset(TEST_X, TEST_Y, group=TEST_SIZES), {}
     booster = boosting.train(
         LGB,
@@ -91,11 +90,9 @@ def test_one_long_query_does_not_pad_the_others():
 
 
 def test_xgboost_with_cox_is_its_own_model(client):
-    data = xgb.DMatrix(X[:1000], TIMES)
+    data = xgb.DMatrix(X[:1000], TIMES * np.linspace(1, 1.01, 1000))  # its own breaks ties by position
     own = xgb.train(XGB | {"objective": "survival:cox", "base_score": 1}, data, 10)
-    ours = boosting.train(
-        XGB, data, client=client, loss="cox", options={"ties": "breslow"}, num_boost_round=10
-    )
+    ours = boosting.train(XGB, data, client=client, loss="cox", num_boost_round=10)
     np.testing.assert_allclose(ours.predict(data), own.predict(data, output_margin=True), atol=1e-4)
 
 
