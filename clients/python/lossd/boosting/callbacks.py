@@ -212,7 +212,7 @@ class _Objective(_Callback):
             except InvalidArgument as error:
                 if not error.index or len(error.index) != 2 or None in error.index:
                     raise
-                raise error.at((rows[error.index],)) from None
+                raise error.at((int(rows[error.index]),)) from None
             found[:, rows[rows != PADDING]] = [array[rows != PADDING] for array in derivatives]
         return found[0], found[1]
 
