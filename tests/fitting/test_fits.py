@@ -14,7 +14,7 @@ from statsmodels.discrete.conditional_models import ConditionalLogit
 
 from lossd import InvalidArgument
 from lossd_service.engine import catalogue
-from lossd_service.engine.fitting import design, hessian
+from lossd_service.engine.fitting import design, hessian, sparse_design
 from lossd_service.losses import LOSSES, Real, loss
 
 pytestmark = pytest.mark.filterwarnings(
@@ -164,8 +164,9 @@ def test_the_target_s_unit_does_not_matter(engine, name, size):
 @pytest.mark.parametrize("is_sparse", [False, True])
 def test_a_sampled_hessian_misses_no_rare_column(engine, monkeypatch, is_sparse):
     monkeypatch.setattr(design, "_SAMPLE_ROWS", 100)
-    monkeypatch.setattr(design, "_BLOCK", 1 << 14)
-    monkeypatch.setattr(design, "_GRAM_BLOCK", 1 << 12)
+    monkeypatch.setattr(design, "BLOCK", 1 << 14)
+    monkeypatch.setattr(sparse_design, "BLOCK", 1 << 14)
+    monkeypatch.setattr(design, "_CHUNK", 1 << 12)
     x = np.c_[RANDOM.normal(size=(40_000, 3)), np.zeros((40_000, 2))]
     x[[7, 1001, 30_001], 3] = x[12_345, 4] = 1
     y = RANDOM.poisson(np.exp(x @ [0.3, -0.2, 0, 1, 2] + 1))

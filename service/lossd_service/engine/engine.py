@@ -117,7 +117,7 @@ class Engine:
         shape = request.plan.shapes["coefficients"]
         self._check_reply(reply_size := 8 * math.prod(shape))
         job = Job(
-            Prepared(loss, request.plan, None, reply_size, shape[0], fit.memory(request)),
+            Prepared(loss, request.plan, None, reply_size, shape[0], fit.memory(request, self.cpu.lanes)),
             arrays,
             plain,
             refs,

@@ -4,54 +4,81 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
+from lossd.errors import InvalidArgument
 from lossd.result import Fit, Result
 from lossd_service.losses.checkpoints import stop_if_cancelled
 
 from ..job import Job
 from ..large.runner import Runtime
 from ..linear import sparse
-from .design import Design, SparseDesign
-from .hessian import MOST_IN_MATRIX
+from ..planning.fields import SPARSE_INPUTS
+from ..planning.outputs import FLOAT64
+from .design import BLOCK, Design
+from .hessian import is_matrix
 from .newton import Newton
 from .objective import OutputLoss
 from .problem import Problem
 from .request import FitRequest
+from .sparse_design import SparseDesign
 
-Run = Callable[[Mapping[str, np.ndarray], Mapping[str, Any]], Coroutine[Any, Any, Result]]
+T = TypeVar("T")
+Call = Callable[[Mapping[str, np.ndarray], Mapping[str, Any]], Awaitable[Result]]
 
-_OUTPUTS, _PARAMETERS, _MATRICES = 14, 30, 5  # arrays of each kind that a fit holds at once
+_OUTPUTS, _PARAMETERS, _MATRICES = 16, 30, 5  # arrays of each kind that a fit holds at once
 _LEAST_MEMORY = 16 << 20  # which also bounds the threads
 
 
-def memory(request: FitRequest) -> int:
+def memory(request: FitRequest, lanes: int) -> int:
     plan = request.plan
-    parameters = math.prod(plan.shapes["coefficients"])
-    numbers = _OUTPUTS * plan.elements + _PARAMETERS * parameters + plan.scratch
-    numbers += _MATRICES * parameters**2 * (parameters <= MOST_IN_MATRIX) + 5 * plan.entries * plan.sparse
+    *columns, width = plan.shapes["coefficients"]
+    parameters, has_matrix = math.prod(columns) * (width + 1), is_matrix(plan)
+    numbers = _OUTPUTS * plan.elements + (_PARAMETERS + 4 * lanes) * parameters + plan.scratch
+    numbers += has_matrix * (_MATRICES * parameters**2 + 2 * lanes * width**2)
+    numbers += lanes * min(plan.entries, 3 * BLOCK)
+    if plan.sparse:  # converted copies, and a sample with its transpose
+        _, indices, values = (plan.dtypes[name] for name in SPARSE_INPUTS)
+        numbers += plan.entries * (
+            (values != FLOAT64) + (indices not in (np.int32, np.int64)) + 3 * has_matrix
+        )
     return _LEAST_MEMORY + 8 * numbers
 
 
-def start_fit(job: Job, request: FitRequest, runtime: Runtime, lanes: int, run: Run) -> Awaitable[Fit]:
-    """`run` makes a gradient call to the job's loss."""
+def start_fit(job: Job, request: FitRequest, runtime: Runtime, lanes: int, call: Call) -> Awaitable[Fit]:
+    """`call` makes a gradient call to the job's loss."""
     loop = asyncio.get_running_loop()
+
+    def on_loop(work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, loop).result()
 
     def fold(work: Callable[[Any], Any], items: Iterable[Any], add: Callable[[Any], object]) -> None:
         job.stop_if_cancelled()
         if len(items := list(items)) > 1:
-            asyncio.run_coroutine_threadsafe(
-                runtime.executor.fold(job, work, items, add, lanes), loop
-            ).result()
+            on_loop(runtime.executor.fold(job, work, items, add, lanes))
         else:
             add(work(*items))
 
-    def call(tensors: Mapping[str, np.ndarray], options: Mapping[str, Any]) -> Result:
+    async def outcome(
+        inputs: Mapping[str, np.ndarray], options: Mapping[str, Any]
+    ) -> Result | InvalidArgument:
+        try:
+            return await call(inputs, options)
+        except InvalidArgument as error:
+            return error
+
+    async def outcomes(
+        calls: list[dict[str, np.ndarray]], options: Mapping[str, Any]
+    ) -> list[Result | InvalidArgument]:
         job.stop_if_cancelled()
-        return asyncio.run_coroutine_threadsafe(run(tensors, options), loop).result()
+        if len(calls) == 1:
+            return [await outcome(calls[0], options)]
+        return await asyncio.gather(
+            *(outcome(inputs, options) for inputs in calls)
+        )  # so that they share a batch
 
     @np.errstate(all="ignore")
     def work() -> Fit:
@@ -60,7 +87,7 @@ def start_fit(job: Job, request: FitRequest, runtime: Runtime, lanes: int, run: 
         if job.plan.sparse:
             sparse.check_structure(job, job.plan.shapes["features"][-1], runtime.facts)
         design = (SparseDesign if job.plan.sparse else Design)(job, request.fit_intercept, fold)
-        problem = Problem(job, request, design, OutputLoss(job, call))
+        problem = Problem(job, request, design, OutputLoss(job, lambda *calls: on_loop(outcomes(*calls))))
         newton = Newton(problem)
         newton.minimise()
         return problem.reply(newton.parameters, newton.point, newton.iterations)

@@ -1,38 +1,48 @@
 """Gathers J's second derivative at a point, from the loss's derivatives and the features."""
 
 import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from lossd_service.losses import Axes
+
+from ..planning.plan import Plan
 from .curvature import Curvature, Matrix, Products
-from .design import Sample
-from .objective import Point
+from .design import BLOCK, Sample, sample_rows
+from .objective import Point, root_mean_square, rows_interact
 from .problem import Problem
 
 MOST_IN_MATRIX = 4096  # parameters
 _PRODUCTS = 30  # about as many as a step by conjugate gradients takes
 
 
+def is_matrix(plan: Plan) -> bool:
+    """Whether gathering and factoring the matrix costs less than conjugate gradients would."""
+    *leading, width = plan.shapes["features"]
+    rows, columns = math.prod(leading), math.prod(plan.shapes["coefficients"][:-1])
+    size = (width + 1) * columns
+    product = 30 * plan.entries * columns + 3e6  # in the time of a multiplication in a matrix product
+    gram = sample_rows(rows, width) * (plan.entries / rows) ** 2
+    gram = 150 * gram + 30 * width**2 * (1 + plan.entries / BLOCK) if plan.sparse else gram
+    gathering = (
+        size * product if rows_interact(plan) else gram * columns ** (1 + (plan.form.axes is not Axes.TERM))
+    )
+    return size <= MOST_IN_MATRIX and gathering + size**3 / 3 <= _PRODUCTS * product
+
+
 class Hessian:
     """A matrix comes from a sample of the rows: that slows convergence a little, and moves no minimum."""
 
     def __init__(self, problem: Problem) -> None:
-        design, loss, ridge = self._design, self._loss, self._ridge = (
-            problem.design,
-            problem.loss,
-            problem.penalty.l2,
-        )
-        self._fixed = np.broadcast_to(problem.fixed[:, None], ridge.shape)
+        self._design, self._loss, self._ridge = problem.design, problem.loss, problem.penalty.l2
+        self._fixed = np.broadcast_to(problem.fixed[:, None], self._ridge.shape)
         self._level = problem.level & ~problem.fixed
-        columns, size = ridge.shape[1], ridge.size
-        product = 30 * design.entries * columns + 3e6
-        gathering = design.gram_cost() * (columns if loss.is_elementwise else columns**2)
-        cost = (size * product if loss.rows_interact else gathering) + size**3 / 3
-        self.is_matrix = size <= MOST_IN_MATRIX and cost <= _PRODUCTS * product
-        self.needs_bends = loss.is_elementwise or not self.is_matrix
+        self.is_matrix = is_matrix(problem.request.plan)
+        self.needs_bends = self._loss.is_elementwise or not self.is_matrix
         self._sample: Sample | None = None
-        self._last: tuple[np.ndarray, Matrix] | None = None
+        self._last: tuple[np.ndarray, Matrix] | None = None  # what it was gathered at
 
     def use_more_rows(self) -> bool:
         """False if it used them all."""
@@ -42,11 +52,15 @@ class Hessian:
         self._sample = self._last = None
         return True
 
-    def at(self, point: Point, size: float, width: float) -> Curvature:
-        """`size` is an output's typical size. With a `width`, curvature is averaged over that far."""
+    def at(self, point: Point, reach: float, width: float) -> Curvature:
+        """`reach` is a long move of an output. With a `width`, curvature is averaged over that far."""
+        size = reach if self._loss.is_elementwise else max(reach, root_mean_square(point.output))
+
+        def changes_along(directions: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+            return self._loss.changes_of_slopes(point, directions, max(width, 1e-6 * size), width > 0)
 
         def change(direction: np.ndarray) -> np.ndarray:
-            return self._loss.change_of_slopes(point, direction, max(width, 1e-6 * size), width > 0)
+            return next(changes_along([direction]))
 
         bends = point.bends
         if width and bends is not None and self._loss.is_elementwise:
@@ -68,16 +82,16 @@ class Hessian:
             return self._finished((matrix + matrix.T) / 2)
 
         sample = self._sample = self._sample or self._design.sample()
-        columns = np.eye(point.output.shape[1])
-        if not self._loss.is_elementwise:
-            changes = (change(unit[None])[sample.rows] for unit in columns)
-            return self._gathered(
-                (one, other, it[:, other]) for one, it in enumerate(changes) for other in range(one + 1)
-            )
-        assert bends is not None
-        own = bends[sample.rows]
-        if not (self._last and (np.abs(own - self._last[0]) <= 0.05 * np.abs(own)).all()):
-            self._last = own, self._gathered(zip(itertools.count(), itertools.count(), own.T))
+        if self._loss.is_elementwise and bends is not None:
+            own = bends[sample.rows]
+            if not (self._last and (np.abs(own - self._last[0]) <= 0.05 * np.abs(own)).all()):
+                self._last = own, self._gathered(zip(itertools.count(), itertools.count(), own.T))
+        elif (
+            width or not self._last or np.abs(point.output[sample.rows] - self._last[0]).max() > 0.01 * reach
+        ):
+            changes = (it[sample.rows] for it in changes_along(np.eye(point.output.shape[1])[:, None]))
+            pairs = ((one, other, it[:, other]) for one, it in enumerate(changes) for other in range(one + 1))
+            self._last = point.output[sample.rows], self._gathered(pairs)
         return self._last[1]
 
     def _gathered(self, pairs: Iterator[tuple[int, int, np.ndarray]]) -> Matrix:

@@ -10,6 +10,7 @@ from lossd.errors import InvalidArgument
 
 from .hessian import Hessian
 from .lasso import proximal_step, subgradient
+from .objective import root_mean_square
 from .problem import Problem
 from .search import Line
 
@@ -91,9 +92,8 @@ class Newton:
         """The Newton step, what it adds to the output, and whether J curves upwards all round."""
         tolerance, level = self._request.tolerance, self._problem.level
         accuracy = min(0.3, max(math.sqrt(error / (first_error or 1)), 0.3 * tolerance / (error or 1)))
-        size = reach if self._loss.is_elementwise else max(reach, _root_mean_square(self.point.output))
         for _ in range(20):
-            curvature = self._hessian.at(self.point, size, self._width)
+            curvature = self._hessian.at(self.point, reach, self._width)
             if self._has_l1:
                 effort = (1e-4, 50 + gradient.size) if self._hessian.is_matrix else (accuracy, 4)
                 flat = (it.ravel() for it in (self.parameters, gradient, self._penalty.l1))
@@ -102,7 +102,7 @@ class Newton:
                 step = curvature.solve(-gradient.ravel(), accuracy).reshape(gradient.shape)
             step[level] -= step[level].mean(1, keepdims=True)
             move = self._design.times(step)
-            is_guided = curvature.unsolved < 0.5 and _root_mean_square(move) <= 100 * reach
+            is_guided = curvature.unsolved < 0.5 and root_mean_square(move) <= 100 * reach
             if is_guided or error <= tolerance or self._width >= reach:
                 break
             if not self._hessian.use_more_rows():
@@ -122,7 +122,7 @@ class Newton:
             return False
         self.parameters, self.point = self.parameters + trial.length * step, trial.point
         if self._width:
-            self._width = max(trial.length * _root_mean_square(move), self._width / 2)
+            self._width = max(trial.length * root_mean_square(move), self._width / 2)
         return True
 
     def _negligible(self, reach: float) -> float:
@@ -155,7 +155,3 @@ class Newton:
         return InvalidArgument(
             f"the fit of {name} does not converge after {self.iterations} steps: {why}", field
         )
-
-
-def _root_mean_square(array: np.ndarray) -> float:
-    return math.sqrt(np.vdot(array, array) / array.size)

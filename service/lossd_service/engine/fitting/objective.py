@@ -1,7 +1,8 @@
 """The loss as a function of the model's whole output, through ordinary calls to the engine."""
 
+import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +12,14 @@ from lossd.result import Result
 from lossd_service.losses import PENALTIES, Axes
 
 from ..job import Job
-from ..planning.fields import MODEL_INPUTS
+from ..planning.fields import MODEL_INPUTS, WEIGHT
+from ..planning.plan import Plan
 
-Call = Callable[[Mapping[str, np.ndarray], Mapping[str, Any]], Result]
+# Makes gradient calls to the job's loss, all at once, with these inputs and with the same options.
+Run = Callable[[list[dict[str, np.ndarray]], Mapping[str, Any]], list[Result | InvalidArgument]]
 
 _MODEL_OPTIONS = {*PENALTIES, "n_features", "scale", "dtype"}
+_TOGETHER = 1 << 18  # elements of the calls that are made at once
 
 
 class Point(NamedTuple):
@@ -34,61 +38,60 @@ class Point(NamedTuple):
         return float(np.abs(self.slopes).sum())
 
 
+def root_mean_square(array: np.ndarray) -> float:
+    return math.sqrt(np.vdot(array, array) / array.size)
+
+
+def rows_interact(plan: Plan) -> bool:
+    """Whether a term reads several rows of features, as a query does its documents."""
+    return math.prod(plan.shapes["features"][:-1]) > plan.layout.rows or not plan.partition.independent
+
+
 class OutputLoss:
-    def __init__(self, job: Job, call: Call) -> None:
-        """`call` runs a gradient call to the job's loss."""
-        self._plan, self._call = (plan := job.plan), call
-        self._first = plan.form.first
-        self._inputs = {
-            name: it
-            for name, it in job.tensors.items()
-            if name in plan.form.inputs or name not in MODEL_INPUTS
-        }
+    def __init__(self, job: Job, run: Run) -> None:
+        self._plan, self._run, self._first = (plan := job.plan), run, plan.form.first
+        model = set(MODEL_INPUTS) - plan.form.inputs.keys()
+        self._inputs = {name: it for name, it in job.tensors.items() if name not in model}
         self._options = {
-            name: it for name, it in job.options.items() if name in plan.options.keys() - _MODEL_OPTIONS
+            name: job.options[name] for name in job.options.keys() & plan.options.keys() - _MODEL_OPTIONS
         }
-        self._options |= {"wrt": self._first, "dtype": "float64"} | (
-            {"axis": -1} if "axis" in plan.form.options else {}
-        )
-        spans_rows = (
-            math.prod(plan.shapes["features"][:-1]) > plan.layout.rows
-        )  # as a query does its documents
-        self.rows_interact = spans_rows or not plan.partition.independent
+        self._options |= {"wrt": self._first, "dtype": "float64"}
+        if "axis" in plan.form.options:
+            self._options["axis"] = -1
+        self.rows_interact = rows_interact(plan)
         self.is_elementwise = plan.form.axes is Axes.TERM and not self.rows_interact
-        self.has_bends = plan.loss.has_hessian(plan.form)
+        self._with_bends = {"hessian": plan.loss.has_hessian(plan.form)}
 
     def at(self, output: np.ndarray, bends: bool = False) -> Point:
-        options = self._options | ({"hessian": True} if bends and self.has_bends else {})
-        result = self._run(output, options)
-        slopes, curvature = (it.get(self._first) for it in (result.gradients, result.hessians))
-        assert slopes is not None
-        curvature = None if curvature is None else curvature.reshape(output.shape)
-        return Point(output, result.value, result.sum, result.count, slopes.reshape(output.shape), curvature)
+        (outcome,) = self._outcomes([output], self._with_bends if bends else {})
+        if isinstance(outcome, InvalidArgument):
+            raise outcome
+        return self._point(output, outcome)
 
     def try_at(self, output: np.ndarray, bends: bool = False) -> Point | None:
         """None outside the loss's domain, or where it is not finite."""
-        try:
-            point = self.at(output, bends)
-        except InvalidArgument:
-            return None
-        return point if math.isfinite(point.value) else None
+        return self._try_each([output], bends)[0]
 
-    def change_of_slopes(
-        self, point: Point, direction: np.ndarray, width: float, central: bool
-    ) -> np.ndarray:
-        """The second derivative times a direction, averaged over a move of about `width` along it."""
-        length = width / (np.abs(direction).max() or 1.0)
-        ahead = self.try_at(point.output + length * direction)
-        behind = self.try_at(point.output - length * direction) if central or ahead is None else None
-        if ahead is None and behind is None:
-            return (
-                self.change_of_slopes(point, direction, width / 8, central)
-                if width > 1e-300
-                else 0 * point.slopes
+    def changes_of_slopes(
+        self, point: Point, directions: Iterable[np.ndarray], width: float, central: bool
+    ) -> Iterator[np.ndarray]:
+        """The second derivative times each direction, averaged over a move of about `width` along it."""
+        directions = iter(directions)
+        while group := list(itertools.islice(directions, max(1, _TOGETHER // point.output.size))):
+            lengths = [width / (np.abs(it).max() or 1.0) for it in group]
+            aheads = self._try_each(
+                [point.output + length * it for length, it in zip(lengths, group, strict=True)]
             )
-        return ((ahead or point).slopes - (behind or point).slopes) / (
-            length * (2 if ahead and behind else 1)
-        )
+            for direction, length, ahead in zip(group, lengths, aheads, strict=True):
+                behind = self.try_at(point.output - length * direction) if central or not ahead else None
+                if ahead or behind or width < 1e-300:
+                    yield (
+                        ((ahead or point).slopes - (behind or point).slopes)
+                        / length
+                        / (2 if ahead and behind else 1)
+                    )
+                else:
+                    yield from self.changes_of_slopes(point, [direction], width / 8, central)
 
     def skip_last_step(self, point: Point) -> None:
         """With no penalty, a rising last step moves no minimum, and may have a kink there, as a root does."""
@@ -97,19 +100,42 @@ class OutputLoss:
             self._options["finish"] = False
 
     def counted(self, rows: int) -> np.ndarray:
-        """Which rows of features have a term that counts."""
-        terms = self._plan.layout.terms
-        options = self._options | {"keep_axes": tuple(range(len(terms))), "wrt": ""}
-        options |= {name: "valid" for name, it in self._plan.loss.options.items() if it.counts}
-        weights = self._run(np.zeros(self._plan.shapes[self._first]), options).counts.reshape(-1)
-        if (
-            not self._plan.partition.independent
-        ):  # a row may bear on others although it adds nothing to the count
-            given = self._inputs.get("sample_weight", np.ones(1))
-            weights = given.reshape(-1).repeat(weights.size // given.size)
-        return weights.repeat(max(1, rows // weights.size)).reshape(rows, -1).any(1)
+        """Which rows of features bear on the loss."""
+        plan = self._plan
+        if plan.partition.independent:
+            options = {name: "valid" for name, it in plan.loss.options.items() if it.counts}
+            options["keep_axes"] = ",".join(map(str, range(len(plan.layout.terms))))
+            (outcome,) = self._outcomes([np.zeros(plan.shapes[self._first])], options)
+            if isinstance(outcome, InvalidArgument):
+                raise outcome
+            weights = outcome.counts
+        else:  # a row may bear on others although it adds nothing to the count
+            weights = self._inputs.get(WEIGHT, np.ones(1))
+        return weights.reshape(-1).repeat(max(1, rows // weights.size)).reshape(rows, -1).any(1)
 
-    def _run(self, output: np.ndarray, options: Mapping[str, Any]) -> Result:
-        return self._call(
-            {self._first: output.reshape(self._plan.shapes[self._first]), **self._inputs}, options
+    def _try_each(self, outputs: list[np.ndarray], bends: bool = False) -> list[Point | None]:
+        return [
+            self._point(output, it) if isinstance(it, Result) and math.isfinite(it.value) else None
+            for output, it in zip(
+                outputs, self._outcomes(outputs, self._with_bends if bends else {}), strict=True
+            )
+        ]
+
+    def _outcomes(
+        self, outputs: list[np.ndarray], options: Mapping[str, Any]
+    ) -> list[Result | InvalidArgument]:
+        shape = self._plan.shapes[self._first]
+        return self._run(
+            [{self._first: it.reshape(shape), **self._inputs} for it in outputs], {**self._options, **options}
+        )
+
+    def _point(self, output: np.ndarray, result: Result) -> Point:
+        slopes, bends = result.gradients[self._first].reshape(output.shape), result.hessians.get(self._first)
+        return Point(
+            output,
+            result.value,
+            result.sum,
+            result.count,
+            slopes,
+            None if bends is None else bends.reshape(output.shape),
         )
