@@ -45,6 +45,14 @@ def test_a_damaged_kernel_is_never_loaded_and_is_built_again(damage, compiling, 
     assert file.read_bytes() != damaged
 
 
+@pytest.mark.compiled
+def test_the_cache_may_be_emptied_during_a_build(compiling, tmp_path):
+    (driver := compiling(folder=tmp_path / "cache")).gradient("mae", **MAE)
+    eventually(lambda: any(tmp_path.glob("*/*/scratch-*")))
+    (tmp_path / "cache").rename(tmp_path / "gone")
+    assert path_of(driver) == COMPILED
+
+
 def test_without_a_compiler_eager_keeps_serving(compiling, tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("CXX", "/no/such/compiler")
     assert path_of(compiling(folder=tmp_path)) == EAGER

@@ -88,6 +88,16 @@ def test_weights_terms_and_reductions_share_a_kernel(classes, compiling, eager):
 
 
 @pytest.mark.compiled
+@pytest.mark.parametrize("loss", ["cross_entropy", "dice"])
+def test_classes_in_the_middle(loss, compiling, eager):
+    random = np.random.default_rng(0)
+    for shape, axis in ((3, 5, 6, 7), 1), ((2, 3, 4, 50), 2):
+        labels = random.integers(shape[axis], size=shape[:axis] + shape[axis + 1 :])
+        call = {"logits": random.normal(size=shape), "target": labels, "axis": axis}
+        same(*both(compiling(), eager, (loss, True, call)))
+
+
+@pytest.mark.compiled
 def test_a_very_long_row_loses_no_digits_in_its_sum(compiling):
     classes, driver = 2_000_003, compiling()
     logits = np.full((2, classes), -0.1, np.float32)
@@ -99,8 +109,8 @@ def test_a_very_long_row_loses_no_digits_in_its_sum(compiling):
 
 @pytest.mark.compiled
 def test_a_gpu_s_way_to_compile_works_for_any_length():
-    formula, number = Formula("mse", 0, (), "float32", False), torch.zeros((), dtype=torch.float64)
-    arguments = dict.fromkeys(["prediction", "target", "gradients.prediction"], torch.zeros(1))
+    formula, number = Formula("mse", 0, (), "float32", False, 1024), torch.zeros((), dtype=torch.float64)
+    arguments = dict.fromkeys(["prediction", "target", "gradients.prediction"], torch.zeros(1, 1024))
     variant = Variant.of(formula, arguments | {"factor": number, "sum": number})._replace(device="cpu:0")
     run = gpu.compiled(variant)
     for rows in (1, 50):

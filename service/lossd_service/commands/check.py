@@ -17,14 +17,12 @@ import torch
 from prometheus_client.parser import text_string_to_metric_families
 
 import lossd
-from lossd.cli.check import add_arguments
 from lossd.cli.terminal import CommandError
 from lossd.errors import LossdError
 from lossd.result import Result
 from lossd_service.engine import Engine
 from lossd_service.engine.large.block import LARGE
 
-from .command import run
 from .compile import compile_ahead
 from .usual import Call, usual_call
 
@@ -158,7 +156,3 @@ def _send(client: lossd.Client, call: Call) -> Result:
 
 def _dtype(call: Call) -> str:
     return next(iter(call.tensors.values())).dtype.name
-
-
-if __name__ == "__main__":
-    run("check", add_arguments, main)

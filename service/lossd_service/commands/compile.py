@@ -14,7 +14,6 @@ from pathlib import Path
 import loky
 from tqdm import tqdm
 
-from lossd.cli.compile import add_arguments
 from lossd.cli.terminal import CommandError
 from lossd_service.engine import Engine
 from lossd_service.engine.kernels import library
@@ -22,7 +21,6 @@ from lossd_service.engine.kernels.names import file_name
 from lossd_service.engine.kernels.orders import compiler_command
 from lossd_service.engine.kernels.variant import Variant
 
-from .command import run
 from .usual import Call, usual_calls
 
 _MOST_JOBS = 8  # each takes most of a gigabyte
@@ -81,7 +79,3 @@ def _builder(scratch: str) -> Callable[[Variant, Path], None]:
 def main(args: argparse.Namespace) -> bool:
     calls = (call for name in args.losses for call in usual_calls(name))
     return not compile_ahead(calls, args.kernel_cache, args.jobs)
-
-
-if __name__ == "__main__":
-    run("compile", add_arguments, main)

@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
 def become(command: str, args: argparse.Namespace) -> NoReturn:
     """Hands this process over to one of the service's commands."""
     require_server()
-    os.execv(sys.executable, [sys.executable, "-P", "-m", f"lossd_service.commands.{command}", *args.argv])
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "lossd_service.commands", command, *args.argv])
 
 
 def count(text: str) -> int:

@@ -3,7 +3,6 @@
 import faulthandler
 import os
 import pickle
-import select
 import shutil
 import signal
 import sys
@@ -24,14 +23,14 @@ def main() -> None:
     for left_over in folder.glob("scratch-*"):
         shutil.rmtree(left_over, ignore_errors=True)
     scratch = Path(tempfile.mkdtemp(prefix="scratch-", dir=folder))
-    threading.Thread(target=_end_if_orphaned, args=[scratch, None], daemon=True).start()
+    threading.Thread(target=_end_with_parent, args=[scratch], daemon=True).start()
     _serve(folder, scratch)
     _end(scratch)
 
 
 def _serve(folder: Path, scratch: Path) -> None:
     build, busy = None, time.monotonic()
-    while time.monotonic() < busy + IDLE:
+    while time.monotonic() < busy + IDLE and scratch.exists():
         time.sleep(POLL)
         for pending in folder.glob("*.order"):
             faulthandler.dump_traceback_later(_PATIENCE, exit=True)  # a stuck build would hold up all others
@@ -45,17 +44,17 @@ def _serve(folder: Path, scratch: Path) -> None:
                     raise RuntimeError("its source has changed since the server started")
                 build(variant, target)
             except Exception as error:
-                _end_if_orphaned(scratch, 0)  # then its successor has cleared its files away
+                if not scratch.exists():  # the cache was emptied, and another builder takes over
+                    return
                 pending.with_suffix(".failure").write_text(f"{type(error).__name__}: {error}"[:2000])
             faulthandler.cancel_dump_traceback_later()
             pending.unlink(missing_ok=True)
             busy = time.monotonic()
 
 
-def _end_if_orphaned(scratch: Path, timeout: float | None) -> None:
-    """Nothing is ever written to its standard input, which closes with its parent."""
-    if select.select([sys.stdin], [], [], timeout)[0]:
-        _end(scratch)
+def _end_with_parent(scratch: Path) -> None:
+    os.read(0, 1)  # nothing is ever written there, and it closes with the parent
+    _end(scratch)
 
 
 def _end(scratch: Path) -> None:

@@ -1,5 +1,6 @@
 """The kernels of one worker: eager at once, and compiled in the background once they are worth it."""
 
+import contextlib
 import logging
 import shutil
 import sys
@@ -49,7 +50,7 @@ class Kernel:
 
 
 class Kernels:
-    def __init__(self, directory: Path | None, _threads: int = 0) -> None:
+    def __init__(self, directory: Path | None) -> None:
         """With no directory, all stay eager."""
         self.compiled: set[Formula] = set()  # in some variant
         self._directory = directory
@@ -117,10 +118,9 @@ class Kernels:
         kernel.settled = not (self._directory and LOSSES[variant.formula.loss].traits.compiled)
         if variant.device == "cpu" and not kernel.settled:
             try:
-                self._load(kernel)
+                kernel.settled = self._load(kernel) or not self._has_compiler
             except Exception as error:
                 self._give_up(kernel, error)
-            kernel.settled |= not self._has_compiler
         return kernel
 
     def _build_all(self) -> None:
@@ -145,29 +145,36 @@ class Kernels:
         if not directory:
             return
         if variant.device == "cpu":
-            orders.order(variant, directory / names.file_name(variant), self._is_urgent)
-            self._load(kernel)
+            self._order(kernel, directory / names.file_name(variant))
         else:
             self._use(kernel, gpu.build(variant, directory))
         log.info("%s has a %s kernel on %s", variant.formula.loss, kernel.path, variant.device)
+
+    def _order(self, kernel: Kernel, target: Path) -> None:
+        for _ in range(3):  # the cache may be emptied meanwhile
+            with contextlib.suppress(FileNotFoundError):
+                orders.order(kernel.variant, target, self._is_urgent)
+            if self._load(kernel):
+                return
+        raise FileNotFoundError(target)
 
     def _is_urgent(self) -> bool:
         """Whether the build is worth time that calls would have had."""
         costly = any(kernel.seconds > URGENT_COST and not kernel.compiled for kernel in self._queue.copy())
         return costly or self._waiting > 0 or time.monotonic() > self._started + URGENT_WAIT
 
-    def _load(self, kernel: Kernel) -> None:
-        """Takes the best sound kernel on disk, if there is one."""
+    def _load(self, kernel: Kernel) -> bool:
+        """Takes the best sound kernel on disk, and tells whether none could be better."""
         variant = kernel.variant
         for rank, instruction_set in enumerate(names.instruction_sets()):
             for folder in filter(None, (self._directory, INSTALLED)):
                 path = folder / names.file_name(variant, instruction_set)
                 if caller := library.read(path):
                     self._use(kernel, adapted(library.Library(path, caller, variant), variant))
-                    kernel.settled = rank == 0
-                    return
+                    return rank == 0
                 if path.exists():
                     log.warning("%s is damaged, so it is not loaded", path)
+        return False
 
     def _use(self, kernel: Kernel, run: Run) -> None:
         kernel.compiled = run

@@ -12,6 +12,8 @@ from . import triton
 from .formula import Arguments
 from .variant import Run, Sizes, Variant
 
+_BLOCK = 1 << 22  # elements, for which launches are tuned
+
 
 def build(variant: Variant, cache: Path) -> Run:
     """The kernel, once it agrees with eager on that GPU."""
@@ -46,7 +48,12 @@ def compiled(variant: Variant) -> Run:
     torch._dynamo.config.error_on_nested_fx_trace = False  # blocks run while this thread traces
     names, graph = variant.names, trace(variant)
     function = torch.compile(graph.forward, fullgraph=True, dynamic=True, options=dict(SETTINGS))
-    function(*variant.sample(_sizes(variant, 101)).values())
+    rows = max(_BLOCK // (variant.width or 1024), 101) | 1
+    tensors = variant.sample(_sizes(variant, rows)).values()
+    for tensor in tensors if variant.formula.tile else ():
+        if tensor.dim() > 1:
+            torch._dynamo.mark_static(tensor, tensor.dim() - 1)
+    function(*tensors)
     cached = torch._dynamo.run(graph.forward)
 
     def run(arguments: Arguments) -> None:

@@ -53,11 +53,13 @@ class Variant(NamedTuple):
         if rank == 0 or axes in SHARED:
             return (width,) * rank
         if axes is Axes.LIST:  # each has a length of its own
-            return sizes.rows, sizes.inner + 2 * list(inputs).index(name)
-        has_row = axes in (*ROWS, Axes.SEQUENCE)
-        inner = (formula.tile or sizes.inner,) * (rank - 1 - has_row)
-        row = (max(width - 4, 2) if axes is Axes.SOME_CLASSES else width,) * has_row
-        return (sizes.rows, *row, *inner) if formula.transposed else (sizes.rows, *inner, *row)
+            width = sizes.inner + 4 + 2 * list(inputs).index(name)
+        elif axes is Axes.SOME_CLASSES:
+            width = max(width - 4, 2)
+        row = (width,) * (axes in (*ROWS, Axes.SEQUENCE, Axes.LIST))
+        others = rank - 1 - len(row)
+        outer, last = (sizes.inner + 2,) * (others - 1), (formula.tile or sizes.inner,) * (others > 0)
+        return sizes.rows, *outer, *(row + last if formula.transposed else last + row)
 
     def sample(self, sizes: Sizes) -> dict[str, Tensor]:
         """Valid arguments, some rows confident and some left out. Nothing of a caller's is used."""
