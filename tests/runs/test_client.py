@@ -152,6 +152,29 @@ def test_slices_match_in_every_type_and_nulls_form_one(new_run, rows):
     assert sizes == {"1": 7 * rows, "2": 7 * rows, None: 7 * rows + 1}
 
 
+def test_pandas_bins_and_narrow_floats_read_as_they_print(new_run):
+    run, floats = new_run(), pd.Series([0.1, 5], dtype="Float32")
+    add_errors(run, [1, 2], by={"bin": pd.cut(pd.Series([1, 5]), [0, 2, 9]), "level": floats})
+    assert [part["by"] for part in run.report([("bin", "level")])["slices"][1:]] == [
+        {"bin": "(0, 2]", "level": "0.1"},
+        {"bin": "(2, 9]", "level": "5"},
+    ]
+
+
+def test_every_loss_of_the_catalogue_gives_the_value_of_one_call(server, new_name):
+    with lossd.Client(server.http) as client:
+        for loss in client.losses():
+            if loss["term"] == "call" or loss["name"].endswith("_penalty"):
+                continue
+            example, names = loss["example"], {each["name"] for each in loss["inputs"]}
+            options = {name: value for name, value in example.items() if name not in names}
+            run = client.run(new_name(), [{"loss": loss["name"], **options}])
+            run.add(range(len(example[loss["forms"][0][0]])), **{name: example.get(name) for name in names})
+            assert whole(run, loss["name"])["value"] == pytest.approx(
+                client.loss(loss["name"], **example).value
+            )
+
+
 def test_a_large_add_is_cut_and_its_last_copies_still_win(new_run):
     run, rows = new_run(), 500_000
     ids, errors, users = np.arange(rows) % 200_000, np.arange(rows, dtype=float), np.arange(rows) % 1000

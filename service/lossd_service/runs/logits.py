@@ -7,6 +7,7 @@ import numpy as np
 
 from lossd.errors import InvalidArgument
 from lossd_service.engine.linear.sparse import VALUES, SparseRows
+from lossd_service.engine.planning.fields import MODEL_INPUTS, listed
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -14,8 +15,12 @@ _STEP = 1 << 18  # features that are widened at a time
 
 
 def check(arrays: Arrays) -> None:
-    for name in arrays.keys() & {"logits", "probabilities"}:
-        raise InvalidArgument(f"`{name}` and a linear model exclude each other: give one of them", name)
+    """That the measures get one kind of output, and from a linear model one for each row."""
+    model = [name for name in MODEL_INPUTS if name in arrays]
+    if len(given := [name for name in ("probabilities", "logits") if name in arrays] + model[:1]) > 1:
+        raise InvalidArgument(f"{listed(given)} exclude each other: give one of them", given[1])
+    if model and "coefficients" not in model:
+        raise InvalidArgument(f"`{model[0]}` needs `coefficients`", "coefficients")
     if "features" in arrays and len(shape := arrays["features"].shape) != 2 and shape != (0,):
         raise InvalidArgument(f"features has shape {shape}, but a measure needs (N, D)", "features")
 

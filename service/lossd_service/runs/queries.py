@@ -44,7 +44,7 @@ class WorstQuery(Query):
 @dataclass(frozen=True)
 class Export(Query):
     def pieces(self, work: Workspace, run: Rows) -> Generator[bytes, None, None]:
-        return listing.export(work, run, self.same_targets)
+        yield from listing.export(work, run, self.same_targets)
 
 
 def snapshot(run: Run) -> Rows:

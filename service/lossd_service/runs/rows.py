@@ -91,9 +91,9 @@ class NewRows:
             WireCall(loss.loss, False, _only(tensors, loss.inputs), loss.call_options, False)
             for loss in self.definition.summed
         ]
-        if self._needs_logits:
+        if self.definition.measures:
             logits.check(self.arrays)
-            if not any(
+            if self._needs_logits and not any(
                 "coefficients" in call.tensors for call in calls
             ):  # then a call only to check the model
                 model = _only(tensors, (*MODEL_INPUTS, WIDTH, WEIGHT))
@@ -104,6 +104,9 @@ class NewRows:
     def take(self, outcomes: Sequence[Outcome]) -> None:
         for outcome in outcomes:
             if isinstance(outcome, LossdError):
+                if outcome.field == "keep_axes":
+                    problem = "were read as the classes of one row; for one score a row, use a binary loss"
+                    raise InvalidArgument(f"the values for these {len(self.id):,} ids {problem}", "id")
                 raise outcome
             if len(sums := outcome.outputs.get("sums", self.id)) != len(self.id):
                 raise _misfit("axis", f"makes {len(sums):,} rows of the inputs", len(self.id))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from lossd.errors import LossdError, NotFound
+from lossd.messages import WireCall
 from lossd.report.columns import row_table
 from lossd.result import Outcome
 from lossd_service.engine import Engine
@@ -106,11 +107,18 @@ class Writer:
 
     async def _compute(self, parts: list[NewRows]) -> None:
         for part in parts:
-            jobs = [self._engine.prepare(it.loss, it.gradient, it.tensors, it.options) for it in part.calls()]
-            outcomes: list[asyncio.Future[Outcome]] = [self._loop.create_future() for _ in jobs]
-            for job, outcome in zip(jobs, outcomes, strict=True):
-                self._engine.submit(job, outcome.set_result)
+            outcomes = [self._submit(call) for call in part.calls()]
             part.take([await outcome for outcome in outcomes])
+
+    def _submit(self, call: WireCall) -> asyncio.Future[Outcome]:
+        outcome = self._loop.create_future()
+        try:
+            job = self._engine.prepare(call.loss, call.gradient, call.tensors, call.options)
+        except LossdError as error:
+            outcome.set_result(error)
+        else:
+            self._engine.submit(job, outcome.set_result)
+        return outcome
 
     async def _merge(self, folder: Folder) -> None:
         try:

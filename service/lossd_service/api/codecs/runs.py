@@ -43,7 +43,7 @@ def _labels(column: rows.Column) -> Any:
     if codes is None:
         return values
     if len(codes) > SMALL_ROWS:
-        return Coded(values, codes)
+        return Coded(list(values), codes)
     return [None if code < 0 else values[code] for code in codes.tolist()]
 
 

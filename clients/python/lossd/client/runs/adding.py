@@ -127,7 +127,8 @@ class Adding:
             start = end
 
     def _request(self, start: int, stop: int, refs: Mapping[str, Ref]) -> None:
-        id, by, inputs = self._id, self._by, self._inputs
+        id, by = self._id, self._by
+        inputs: dict[str, Any] = self._inputs
         if stop - start < self._count:
             id = columns.cut(id, start, stop)
             by = {name: columns.cut(column, start, stop) for name, column in by.items()}
@@ -154,5 +155,7 @@ class Adding:
 
 
 def _single(value: Any, name: str) -> np.ndarray:
-    """A number as an input. The server says where that is wrong, or where it is an option."""
-    return np.zeros(()) + np.nan if isinstance(value, str) else to_array(value, name)
+    if isinstance(value, str):
+        message = f"{name} is text, but an input needs numbers, and an option belongs in the run's `losses`"
+        raise InvalidArgument(message, name)
+    return to_array(value, name)

@@ -1,7 +1,7 @@
 """Callers' ids and `by` columns in a form that travels: numbers, or text."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -72,12 +72,13 @@ def _coded(column: Any, field: str) -> Column:
     """Text goes as its distinct values, and a small integer for each row."""
     if hasattr(column, "factorize") and not _holds_numbers(column) and column.dtype != object:
         codes, distinct = column.factorize()
-        return _with_codes(list(distinct), codes, field)
+        numbers = np.asarray(distinct)  # keeps float32, whose 0.1 would read otherwise as a Python float
+        return _with_codes(list(numbers if numbers.dtype.kind == "f" else distinct), codes, field)
     values = _values(column, field)
     if isinstance(values, np.ndarray):
         return Column(values)
     if not set(map(type, values)) <= {str, type(None)}:
-        values = each(text_of, values, field)
+        values = each(_text_of, values, field)
     places: defaultdict[Any, int] = defaultdict(count().__next__, {None: -1})
     codes = np.fromiter(map(places.__getitem__, values), np.int32, len(values))
     return _with_codes(list(places)[1:], codes, field)
@@ -85,7 +86,7 @@ def _coded(column: Any, field: str) -> Column:
 
 def _with_codes(distinct: list[Any], codes: np.ndarray, field: str) -> Column:
     try:
-        texts = each(text_of, distinct, field)
+        texts = each(_text_of, distinct, field)
     except InvalidArgument as error:
         assert error.index
         raise error.at((int(np.argmax(codes == error.index[0])),)) from None
@@ -94,9 +95,9 @@ def _with_codes(distinct: list[Any], codes: np.ndarray, field: str) -> Column:
 
 def _values(column: Any, field: str) -> np.ndarray | list[Any]:
     """An array of numbers where that loses nothing, and otherwise a list of the caller's own."""
-    if isinstance(column, str | bytes | Mapping | set) or not isinstance(column, Iterable):
+    if isinstance(column, str | bytes | Mapping | set) or not hasattr(column, "__iter__"):
         raise InvalidArgument(
-            f"{field} must hold one value for each row, not a {type(column).__name__}", field
+            f"{field} must hold one value for each row, not be one {type(column).__name__}", field
         )
     if is_torch(column) or (isinstance(column, list | tuple) and column and is_torch(column[0])):
         column = to_array(column, field)
@@ -104,7 +105,11 @@ def _values(column: Any, field: str) -> np.ndarray | list[Any]:
         column = np.arange(column.start, column.stop, column.step)
     elif getattr(column, "null_count", 0) or np.ma.is_masked(column):  # NumPy would make floats of integers
         column = _as_list(column)
-    elif hasattr(column, "isna") and column.ndim == 1 and not _holds_numbers(column):
+    elif (
+        hasattr(column, "isna")
+        and getattr(column, "nlevels", column.ndim) == 1
+        and not _holds_numbers(column)
+    ):
         column = column.to_numpy(object, na_value=None)
     if hasattr(column, "__array__"):
         array = np.asarray(column)
@@ -120,6 +125,11 @@ def _values(column: Any, field: str) -> np.ndarray | list[Any]:
         with suppress(OverflowError):
             return np.array(values, np.int64)
     return values
+
+
+def _text_of(value: Any) -> str | None:
+    """Bins from `pandas.cut` and periods are natural slices too."""
+    return text_of(str(value) if type(value).__name__ in ("Interval", "Period") else value)
 
 
 def _as_list(column: Any) -> list[Any]:
