@@ -24,6 +24,7 @@ from lossd_service.engine import catalogue
 
 PROTO_FILES = [pb.DESCRIPTOR, runs_pb2.DESCRIPTOR, oip_protos.FILE]
 _STREAMS = 256
+_WINDOW = 2 << 20
 
 
 def create_handlers(guard: Guard) -> list[grpc.GenericRpcHandler]:
@@ -54,6 +55,10 @@ def server_options(limits: Limits) -> list[tuple[str, int]]:
         ("grpc.server.max_pending_requests_hard_limit", 64 * _STREAMS),
         ("grpc.server_max_unrequested_time_in_server", math.ceil(limits.timeout)),
         ("grpc.http.overload_protection", 0),  # or it refuses streams that are within that limit
+        # A refused call has sent its first window in vain, and grpcio's probes would make that far larger.
+        ("grpc.http2.bdp_probe", 0),
+        ("grpc.http2.lookahead_bytes", _WINDOW),
+        ("grpc.http2.max_frame_size", _WINDOW // 2),
         ("grpc.server_handshake_timeout_ms", idle),
         ("grpc.max_connection_idle_ms", idle),
         ("grpc.keepalive_time_ms", max(idle, 1000)),
