@@ -16,7 +16,7 @@ from lossd.errors import LossdError
 from lossd.safetensors import decode as decode_safetensors
 from lossd.tensors import DTYPES
 from lossd.v1 import lossd_pb2 as pb
-from lossd_service.api.codecs import json_requests
+from lossd_service.api.codecs import json_requests, runs
 from lossd_service.api.codecs.json_replies import encode_error
 
 
@@ -85,7 +85,14 @@ def check_protobuf(data):
                     )
 
 
-CHECKS = [check_json, check_json_batch, check_safetensors, check_protobuf]
+def check_json_rows(data):
+    """Ids and slices are what Python's parser makes of them."""
+    sent, written = runs.decode_json_rows(data), json.loads(data)
+    by = {name: column for name, column in (written.get("by") or {}).items() if column is not None}
+    assert repr((sent.id, sent.by)) == repr((written.get("id"), by))
+
+
+CHECKS = [check_json, check_json_batch, check_safetensors, check_protobuf, check_json_rows]
 _CALL = '"p": [[1, 2.5], [-3e2, 4]], "t": [[[0], [1]]], "w": {"ref": "a"}, "wrt": ["p"], "scale": 2'
 _INPUTS = {
     "p": pb.Tensor(dtype="float32", shape=[2, 1], data=bytes(range(8))),
@@ -102,6 +109,7 @@ SEEDS = [
     + pb.StreamRequest(
         id=3, calls=[pb.Call(loss="a", inputs=_INPUTS, options={"b": "c"})] * 2
     ).SerializeToString(),
+    b'\4{"id": [1, "a", 9007199254740993], "by": {"r": ["x", null, 2.5]}, "p": [[1], [2], [3]]}',
 ]
 
 

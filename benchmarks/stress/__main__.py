@@ -1,4 +1,4 @@
-"""What lossd must withstand: a soak, overload, huge neighbours, restarts and stalled connections.
+"""What lossd must withstand: a soak, overload, huge neighbours, restarts, stalls and odd requests.
 
 Each test starts its own servers on loopback. Needs Linux, and Debian's wrk, nghttp2-client and nginx-light.
 The exit status is 1 if anything did not hold.
@@ -9,12 +9,16 @@ from pathlib import Path
 
 from benchmarks import harness
 from benchmarks.stress.neighbours import neighbours
+from benchmarks.stress.odd_requests import odd_requests
 from benchmarks.stress.overload import overload
 from benchmarks.stress.restarts import killed_worker, rolling_restart
 from benchmarks.stress.soak import soak
 from benchmarks.stress.stalls import stalls
 
-TESTS = {test.__name__: test for test in (soak, overload, neighbours, killed_worker, rolling_restart, stalls)}
+TESTS = {
+    test.__name__: test
+    for test in (soak, overload, neighbours, killed_worker, rolling_restart, stalls, odd_requests)
+}
 
 
 def main() -> int:

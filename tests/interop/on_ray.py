@@ -7,8 +7,10 @@ import threading
 import time
 from contextlib import ExitStack
 
+import httpx
 import known_answers
 import numpy as np
+import pyarrow.parquet
 import pytest
 import tritonclient.grpc
 import tritonclient.http
@@ -65,6 +67,26 @@ def triton_inputs(module, **tensors):
         module.InferInput(n, [len(v)], "FP64").set_data_from_numpy(np.array(v, float))
         for n, v in tensors.items()
     ]
+
+
+def test_every_replica_sees_a_run(cluster, client, tmp_path):
+    wait_for_replicas(cluster, 2)
+    run = client.run("org/model", ["mae"])
+    for error in range(30):
+        run.add([0, error + 1], {"g": ["a", "b"]}, prediction=[error, 1], target=[0, 0])
+    assert {run.report("g")["slices"][1]["losses"]["mae"]["value"] for _ in range(10)} == {29}
+    run.export(tmp_path / "rows.parquet")
+    assert pyarrow.parquet.read_table(tmp_path / "rows.parquet").num_rows == 31
+    run.delete()
+
+
+def test_a_body_whose_last_chunk_comes_late(cluster):
+    def chunks():
+        yield b'{"prediction": [3], "target": [1]}'
+        time.sleep(0.5)
+
+    reply = httpx.post(f"{cluster.http}/v1/loss/mse", content=chunks(), headers={"authorization": HEADER})
+    assert reply.json()["value"] == 4
 
 
 def test_the_core_vectors(client):

@@ -177,6 +177,7 @@ def test_a_bad_request_is_explained(http, more, words):
 
 def test_every_failure_under_v2_has_the_protocols_form(http):
     assert "not valid JSON" in refusal(http.post(INFER, content=b"{}" + RAW_DATA))
+    assert "no query" in refusal(http.get("/v2/models/mse?scale=2"))
     assert "only 2 bytes" in refusal(http.post(INFER, content=b"{}", headers={JSON_SIZE: "3"}))
     assert "number of bytes" in refusal(http.post(INFER, content=b"{}", headers={JSON_SIZE: "-1"}))
     assert "no query" in refusal(http.post(INFER + "?reduction=sum", content=b"{}"))
@@ -341,3 +342,13 @@ def test_each_reply_on_a_stream_is_final_and_errors_say_where(server, http):
     assert replies[2]["ref"].string_param == trailers[1]["lossd-ref-bin"].decode() == ref
     assert post(http, {"inputs": [bad, TARGET]}).json()["index"] == [1, 0]
     assert post(http, {"inputs": [PREDICTION], "parameters": {"target": ref}}).json()["ref"] == ref
+
+
+def test_the_names_of_sparse_features_have_dots(http):
+    tensors = {"features.indptr": [0, 1, 2], "features.indices": [1, 0], "features.values": [2, 3]}
+    tensors |= {"coefficients": [10, 1], "target": [0, 0]}
+    inputs = [
+        {"name": name, "datatype": "INT64", "shape": [len(it)], "data": it} for name, it in tensors.items()
+    ]
+    reply = post(http, {"inputs": inputs, "outputs": [{"name": "gradients.coefficients"}]})
+    assert reply.json()["outputs"][0]["data"] == [90, 4]

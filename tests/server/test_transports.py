@@ -178,3 +178,24 @@ def test_large_json_replies_keep_their_shape_and_their_infinities(server):
 def test_a_finite_value_may_have_an_infinite_gradient(server):
     reply = raw.post(server, "/v1/gradient/entropy", {"probabilities": [[0, 1]]}).json()
     assert (reply["value"], reply["gradients"]) == (0, {"probabilities": [["Infinity", -1]]})
+
+
+def test_a_fit_is_the_least_squares_line_in_every_format(server, stub):
+    features, target = np.array([[0.0, 1], [1, 0], [2, 5], [4, 1], [3, 3]]), np.array([1.0, 3, 2, 9, 4])
+    solution, (squares,), *_ = np.linalg.lstsq(np.c_[features, np.ones(5)], target)
+    tensors, options = {"features": features, "target": target}, {"tolerance": 1e-10}
+    as_lists = {name: array.tolist() for name, array in tensors.items()}
+    fits = [
+        raw.post(server, "/v1/fit/mse", as_lists | options).json(),
+        raw.post_binary(server, f"{raw.V1_OVER_ASGI}/fit/mse?tolerance=1e-10", tensors).tensors(),
+    ]
+    for listed in (False, True):
+        reply = stub.Fit(raw.message(pb.FitRequest, "mse", tensors, options, listed))
+        fit = {field.name: value for field, value in reply.ListFields()}
+        fits.append(fit | {name: raw.from_tensor(fit[name]) for name in ("coefficients", "intercept")})
+    for fit in fits:
+        assert fit.keys() == {"coefficients", "intercept", "value", "penalty", "iterations"}
+        np.testing.assert_allclose([*fit["coefficients"], fit["intercept"]], solution, rtol=1e-7)
+        assert (fit["value"], fit["penalty"]) == (pytest.approx(squares / 5), 0)
+    assert raw.post(server, "/v1/fit/mse?max_iterations=-1", as_lists).error["field"] == "max_iterations"
+    assert raw.metric(server, "lossd_operation_duration_seconds_count", operation="fit", code="OK") >= 4

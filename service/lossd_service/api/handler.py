@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 
 from lossd.errors import LossdError
@@ -33,25 +33,6 @@ class Handler(ABC):
     @abstractmethod
     def start(self, ticket: Ticket, body: Buffer) -> None:
         """Begins the work, which ends in `ticket.reply` or `ticket.fail`."""
-
-
-class AsyncHandler(Handler):
-    """Work other than calls: a coroutine from the body to the reply. It is cancelled if its ticket stops."""
-
-    def __init__(
-        self, answer: Callable[[Ticket, Buffer], Awaitable[bytes]], request_cost: int, is_json: bool = False
-    ) -> None:
-        self._answer, self.request_cost, self.is_json = answer, request_cost, is_json
-
-    def start(self, ticket: Ticket, body: Buffer) -> None:
-        ticket.hold(len(body) * self.request_cost)
-        ticket.then(ticket.gateway.loop.create_task(self._run(ticket, body)), ticket.reply)
-
-    async def _run(self, ticket: Ticket, body: Buffer) -> list[Buffer]:
-        with ticket.interruptible():
-            reply = await self._answer(ticket, body)
-        ticket.end_deadline()
-        return [reply]
 
 
 async def reply_of(serve: Callable[[Callable[[Reply], None]], None]) -> list[Buffer]:

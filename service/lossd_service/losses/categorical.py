@@ -68,7 +68,9 @@ def entropy(logits: Tensor | None, probabilities: Tensor) -> Terms:
     return Terms((model.rest.log1p() - mean)[..., 0], lambda: or_zero(model.q * (mean - model.shifted)))
 
 
-@loss(logits=Logits, probabilities=Distribution, target=TargetDistribution, epsilon=EPSILON)
+@loss(
+    Traits(arrays=32), logits=Logits, probabilities=Distribution, target=TargetDistribution, epsilon=EPSILON
+)
 def kl_divergence(
     logits: Tensor | None, probabilities: Tensor, target: Tensor, epsilon: Tensor | None
 ) -> Terms:

@@ -14,7 +14,7 @@ from .registry import Rule, Terms, Traits, loss
 from .series import NEAR, exp_excess, split_entropy
 
 
-@loss(logits=Logits, probabilities=Distribution, target=TargetDistribution)
+@loss(Traits(arrays=28), logits=Logits, probabilities=Distribution, target=TargetDistribution)
 def js_divergence(logits: Tensor | None, probabilities: Tensor, target: Tensor) -> Terms:
     """The Jensen-Shannon divergence, which is symmetric and at most log 2.
 
@@ -33,6 +33,7 @@ def js_divergence(logits: Tensor | None, probabilities: Tensor, target: Tensor) 
 
 
 @loss(
+    Traits(arrays=28),
     logits=Logits,
     teacher_logits=Logits,
     temperature=temperature(1.0, "T: divides both sets of logits."),
@@ -90,7 +91,7 @@ _EXAMPLE = {"teacher_indices": [[0, 1], [2, 0]], "teacher_log_probs": [[-0.4, -1
 
 
 @loss(
-    Traits(compiled=False, example=_EXAMPLE),
+    Traits(compiled=False, arrays=56, example=_EXAMPLE),
     logits=Logits,
     teacher_indices=TeacherIndices,
     teacher_log_probs=TeacherLogProbs,

@@ -37,7 +37,7 @@ def _across(unit: Tensor, pull: Tensor) -> Tensor:
 
 
 @loss(
-    Traits(outputs=("anchor", "positive", "negative")),
+    Traits(outputs=("anchor", "positive", "negative"), arrays=18),
     anchor=Vector,
     positive=Vector,
     negative=Vector,

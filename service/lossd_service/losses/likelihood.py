@@ -78,6 +78,7 @@ _Amount = Finite.drawn_as(Positive)
 
 
 @loss(
+    Traits(arrays=24),
     prediction=_Amount,
     log_prediction=Real,
     target=_Amount,

@@ -120,6 +120,7 @@ class Traits:
     coupled: bool = False  # rows interact, so calls are never joined or cut
     compiled: bool = True
     finish: Finish | None = None  # a last step after the reduction
+    arrays: int = 12  # the most block-sized arrays that its eager kernel holds at once
     scratch: Callable[[Shapes], int] | None = None  # the numbers that it holds meanwhile
     work: Callable[[Shapes], int] | None = None  # the numbers that it goes through, if far more than it holds
     hints: Mapping[str, str] = field(default_factory=dict)  # for fields that users may wrongly send

@@ -17,7 +17,7 @@ async def export(metrics: Metrics, gateway: Gateway) -> None:
     """Copies each series to a gauge, which Ray prefixes with `ray_` and labels with the replica."""
     gauge = cache(Gauge)
     while True:
-        metrics.building[0] = gateway.engine.kernels.info()["building"]
+        metrics.note_builds(gateway, 0)
         for family in text_string_to_metric_families(metrics.render(gateway).decode()):
             for name, labels, value, *_ in () if family.name in _SUPERVISORS_OWN else family.samples:
                 gauge(name, family.documentation, tuple(labels)).set(value, labels)

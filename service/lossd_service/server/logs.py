@@ -23,8 +23,10 @@ if TYPE_CHECKING:
 log = logging.getLogger("lossd")
 
 UNKNOWN = "unknown"  # stands for a name that lossd does not have, since that is the caller's free text
-_OTHER_FIELDS = {"loss", "gradient", "calls", "outputs", "timeout", "size", "tensor", "temporary", "id", "by"}
-_OTHER_FIELDS |= {"fit_intercept", "tolerance", "max_iterations", "sum", "count"}
+_OTHER_FIELDS = {  # than the losses' inputs and options
+    *("loss", "gradient", "calls", "outputs", "timeout", "size", "tensor", "temporary", "sum", "count"),
+    *("fit_intercept", "tolerance", "max_iterations", "run", "baseline", "cluster", "losses", "id", "by"),
+}
 _FAILURES_PER_SECOND = 10
 _MOST_WAITING = 10_000
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}

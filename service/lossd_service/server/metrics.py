@@ -10,6 +10,7 @@ import time
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, product
+from typing import cast
 
 import numpy as np
 from prometheus_client import generate_latest
@@ -153,6 +154,9 @@ class Metrics:
         self._waits.observe((), waited)
         self._block_calls.observe((), calls)
         self._block_elements.observe((), elements)
+
+    def note_builds(self, gateway: Gateway, worker: int) -> None:
+        self.building[worker] = cast(int, gateway.engine.kernels.info()["building"])
 
     def render(self, gateway: Gateway) -> bytes:
         return generate_latest(_Scrape([*(f.collect() for f in self._families), *self._gauges(gateway)]))

@@ -21,7 +21,7 @@ async def keep_up(gateway: Gateway, metrics: Metrics, worker: int) -> None:
     while True:
         metrics.heartbeats[worker] += 1
         metrics.resident[worker] = process.memory_info().rss
-        metrics.building[worker] = gateway.engine.kernels.info()["building"]
+        metrics.note_builds(gateway, worker)
         own = _own_memory(process)
         least, metrics.grown[worker] = min(least, own), own - at_start
         since_large = time.monotonic() - budget.last_large

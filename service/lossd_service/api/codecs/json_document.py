@@ -104,7 +104,7 @@ def _cut_lists(body: memoryview) -> tuple[bytearray, list[memoryview], list[int]
         if found.end(1) - found.start() > MAX_TEXT_SIZE:
             raise ResourceExhausted(f"a string in the body may take at most {MAX_TEXT_SIZE} bytes")
         if found.lastindex == 2 and (end := _end_of_list(text, position)):
-            rest += b"%b[%d]" % (body[copied : position - 1], len(lists))
+            rest += b"%b[%d]" % (text[copied : position - 1], len(lists))
             lists.append(body[position - 1 : end])
             ends.append(len(rest))
             position = copied = end

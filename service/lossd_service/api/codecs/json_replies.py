@@ -10,7 +10,7 @@ from lossd.errors import LossdError
 from lossd.result import Result
 
 _NUMPY = orjson.OPT_SERIALIZE_NUMPY
-_PIECE = 1 << 14  # numbers written in one go, during which no other thread runs
+_PIECE = 1 << 14  # numbers and lists written in one go. No other thread runs, and each list is an object
 _INFINITIES = {math.inf: "Infinity", -math.inf: "-Infinity"}
 
 
@@ -49,12 +49,12 @@ def write_array(reply: bytearray, array: np.ndarray) -> None:
     """Nested lists, with each infinity as a string."""
     if not array.ndim:
         reply += _text_of(array[None])[1:-1]
-    elif 0 < array.size <= _PIECE:
+    elif 0 < array.size * array.ndim <= _PIECE:
         reply += _text_of(array)
     elif not len(array):
         reply += b"[]"
     else:
-        rows = _PIECE // math.prod(length or 1 for length in array.shape[1:])
+        rows = _PIECE // array.ndim // math.prod(length or 1 for length in array.shape[1:])
         reply += b"["
         for start in range(0, len(array), rows or 1):
             if rows:

@@ -37,7 +37,9 @@ class Channel:
             yield message.get("body", b"")
         # A server does not cancel a handler whose caller has left, but it does answer `receive`.
         self._disconnect = asyncio.ensure_future(self._receive())
-        self._disconnect.add_done_callback(lambda it: it.cancelled() or self.ticket.stop(Cancelled()))
+        self._disconnect.add_done_callback(
+            lambda it: None if it.cancelled() else self.ticket.stop(Cancelled())
+        )
 
     async def read_body(self, handler: Handler) -> RequestBody:
         """Admits the request, and reads its whole body."""

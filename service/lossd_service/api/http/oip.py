@@ -7,6 +7,7 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 
+from lossd.errors import InvalidArgument
 from lossd_service.api.gateway import Gateway
 from lossd_service.api.oip import models
 from lossd_service.api.ticket import shutting_down
@@ -25,6 +26,8 @@ def add_to(app: FastAPI, gateway: Gateway) -> None:
 
     def add(path: str, describe: Callable[..., dict[str, Any]], **defaults: str) -> None:
         async def endpoint(request: Request) -> Response:
+            if request.query_params and not is_probe(request.url.path):
+                raise InvalidArgument("this route takes no query")
             return JSONResponse(describe(**defaults, **request.path_params))
 
         app.add_route(path, endpoint, include_in_schema=False)

@@ -15,7 +15,6 @@ from ..planning.plan import Plan
 from .block import BlockRun
 from .grid import Grid
 
-_SCRATCH_ARRAYS = 12  # block-sized arrays that an eager kernel holds at once
 _LEAST_BLOCK = 1 << 15
 
 
@@ -30,7 +29,7 @@ class Source:
     def memory(plan: Plan, device: Device) -> tuple[int, int]:
         """The most bytes that a call takes beside request and reply: throughout, and in its blocks."""
         running = min(plan.elements, max(_block_elements(plan, device), plan.layout.width) * device.lanes)
-        numbers = running * _SCRATCH_ARRAYS + plan.scratch * running // max(plan.elements, 1)
+        numbers = running * plan.loss.traits.arrays + plan.scratch * running // max(plan.elements, 1)
         return Source.whole_elements(plan) * 8, numbers * plan.compute.itemsize
 
     @staticmethod
@@ -68,7 +67,7 @@ def _block_elements(plan: Plan, device: Device) -> int:
     if not device.is_host:
         return usual
     if plan.loss.traits.scratch or plan.loss.traits.work:  # which may be most of its work
-        share = plan.elements / max(1, plan.elements + plan.work / _SCRATCH_ARRAYS)
+        share = plan.elements / max(1, plan.elements + plan.work / plan.loss.traits.arrays)
         return min(int(4 * usual * share), max(plan.elements // device.lanes, int(_LEAST_BLOCK * share)))
     most = usual * (4 if plan.form.axes is Axes.TERM else 2)  # rows are read again, from the cache
     return min(max(usual, plan.elements // (4 * device.lanes)), most)
