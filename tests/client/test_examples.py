@@ -19,7 +19,7 @@ def run(tmp_path, monkeypatch):
     )
 
 
-def test_scipy_finds_scikit_learns_coefficients(run, server, tmp_path):
+def test_fits_find_scikit_learns_coefficients(run, server, tmp_path):
     lasso = next(
         line for line in run("linear_models.py", server.http).splitlines() if line.startswith("Lasso")
     )
