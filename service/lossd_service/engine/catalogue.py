@@ -140,10 +140,13 @@ def _option(name: str, option: Option) -> dict[str, Any]:
 
 
 def example(loss: Loss, form: Form) -> dict[str, Any]:
-    """A small valid call."""
+    """A small valid call. A declared example's inputs serve only the form that it is for."""
+    given = dict(loss.traits.example)
+    if any(it.first in given and it.first != form.first for it in loss.forms):
+        given = {name: it for name, it in given.items() if name in loss.options}
     call: dict[str, Any] = {}
     for index, name in enumerate(form.required):
-        if name in loss.traits.example:
+        if name in given:
             continue
         declared, noise = (
             form.inputs[name],
@@ -152,9 +155,9 @@ def example(loss: Loss, form: Form) -> dict[str, Any]:
         if declared.axes is Axes.LABEL:
             call[name] = [0, 1]
             continue
-        if declared.axes is Axes.TERM:
+        if declared.axes in (Axes.TERM, Axes.LEADING):
             noise = noise[0] if form.axes is Axes.TERM else noise[:, 0]
         elif declared.axes is Axes.CLASS_PAIRS:
             noise = torch.eye(3, dtype=torch.float64) * 0.7 + 0.1
         call[name] = declared.draw(noise).round(decimals=2).tolist()
-    return call | dict(loss.traits.example)
+    return call | given
