@@ -45,6 +45,7 @@ def test_inductor_s_kernels_compile_and_an_elementwise_loss_is_one_pass(tmp_path
         if case.form.axes is Axes.TERM:
             # Each tile's sum is written beside the gradients, and a second kernel adds those up.
             moves = [(kernel["loads"], kernel["stores"]) for kernel in kernels[case.name]]
+            moves = [it for it in moves if it[0]]  # the others work out single numbers from the options
             assert moves == [(len(case.form.required), len(case.form.outputs) + 1), (1, 1)], case.name
 
 
@@ -97,7 +98,8 @@ def compile_inductor_s():
             r"triton_helpers.set_driver.*?\n|@triton_heuristics.*?(?=@triton.jit)", "", source, flags=re.S
         )
         kernel = getattr(PyCodeCache.load(plain), re.search(r"def (triton_\w+)", plain)[1])
-        moves = {f"{move}s": len(re.findall(rf"tl\.{move}\(", plain)) for move in ("load", "store")}
+        of_arrays = {"loads": r"tl\.load\((?!\w+ \+ \(0\)\))", "stores": r"tl\.store\("}
+        moves = {move: len(re.findall(pattern, plain)) for move, pattern in of_arrays.items()}
         return {"built": has_binary(kernel, types, blocks), **moves}
 
     return {

@@ -32,9 +32,9 @@ def prove(device: Device) -> None:
     with device.transfer() as transfer:
         operands = [transfer.send(it, it.shape, it.dtype) for it in (left, right)]
         device.product(operands[0], operands[1], transfer.receive(product, product.shape))
-    error = np.abs(product - left.astype(np.float64) @ right).max()
-    if not error < 1e-3:  # float32 is off by 0.00005, and TF32 by 0.02
-        raise RuntimeError(f"a float32 matrix product is off by {error:.1g} there")
+    worst = np.abs(product - left.astype(np.float64) @ right).max()
+    if not worst < 1e-3:  # float32 is off by 0.00005, and TF32 by 0.02
+        raise RuntimeError(f"a float32 matrix product is off by {worst:.1g} there")
 
 
 def _run(device: Device, formula: Formula, arguments: Arguments) -> None:

@@ -55,7 +55,7 @@ class Library:
     def __init__(self, path: Path, caller: Caller, variant: Variant) -> None:
         self._names, self._first = variant.names, variant.formula.form.first
         self._brief, self._long = (
-            _bind(load(path.absolute()), caller) for load in (ctypes.PyDLL, ctypes.CDLL)
+            _bind(load(str(path.absolute())), caller) for load in (ctypes.PyDLL, ctypes.CDLL)
         )
 
     def __call__(self, arguments: Arguments) -> None:
