@@ -135,6 +135,16 @@ def test_several_classes_with_no_penalty(engine):
     assert abs(ours.sum(0)).max() < 1e-12
 
 
+def test_an_offset_may_mask_classes(engine):
+    x, y = WINE
+    offset = np.where(
+        (np.arange(len(y)) % 2 == 0)[:, None] & (np.arange(3) == (y[:, None] + 1) % 3), -math.inf, 0
+    )
+    call = {"features": x, "target": y, "l2": 0.01}
+    masked, nearly = (engine.fit("cross_entropy", **call, offset=it) for it in (offset, offset.clip(-200)))
+    agree(masked, nearly.coefficients, nearly.intercept)
+
+
 def test_a_support_vector_machine(engine):
     x, y = CANCER[0] / CANCER[0].std(0), CANCER[1]
     theirs = svm.LinearSVC(fit_intercept=False, dual=False, tol=1e-12, max_iter=10**5).fit(x, y)

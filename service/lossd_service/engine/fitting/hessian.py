@@ -54,7 +54,10 @@ class Hessian:
 
     def at(self, point: Point, reach: float, width: float) -> Curvature:
         """`reach` is a long move of an output. With a `width`, curvature is averaged over that far."""
-        size = reach if self._loss.is_elementwise else max(reach, root_mean_square(point.output))
+        output = (
+            point.output if self._loss.is_elementwise else np.nan_to_num(point.output, neginf=0)
+        )  # masked
+        size = reach if self._loss.is_elementwise else max(reach, root_mean_square(output))
 
         def changes_along(directions: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
             return self._loss.changes_of_slopes(point, directions, max(width, 1e-6 * size), width > 0)
@@ -86,12 +89,10 @@ class Hessian:
             own = bends[sample.rows]
             if not (self._last and (np.abs(own - self._last[0]) <= 0.05 * np.abs(own)).all()):
                 self._last = own, self._gathered(zip(itertools.count(), itertools.count(), own.T))
-        elif (
-            width or not self._last or np.abs(point.output[sample.rows] - self._last[0]).max() > 0.01 * reach
-        ):
+        elif width or not self._last or np.abs(output[sample.rows] - self._last[0]).max() > 0.01 * reach:
             changes = (it[sample.rows] for it in changes_along(np.eye(point.output.shape[1])[:, None]))
             pairs = ((one, other, it[:, other]) for one, it in enumerate(changes) for other in range(one + 1))
-            self._last = point.output[sample.rows], self._gathered(pairs)
+            self._last = output[sample.rows], self._gathered(pairs)
         return self._last[1]
 
     def _gathered(self, pairs: Iterator[tuple[int, int, np.ndarray]]) -> Matrix:

@@ -76,11 +76,18 @@ def find_loss(name: str) -> Loss:
     aliases = {plain(ours): f"`{ours}`" for ours in LOSSES} | LOSS_ALIASES
     if alias := aliases.get(plain(name[:100])):
         advice = f"here it is {alias}"
-    elif near := difflib.get_close_matches(name[:100].lower(), LOSSES, cutoff=0.75):
+    elif near := _near(name[:100].lower()):
         advice = f"did you mean {listed(near, 'or')}?"
     else:
         advice = "GET /v1/losses or `lossd losses` lists them"
     raise NotFound(f"there is no loss named {quoted(name)}; {advice}", "loss")
+
+
+def _near(name: str) -> list[str]:
+    """Losses spelt nearly so, or else named within it. A looser match would pair any two short names."""
+    return difflib.get_close_matches(name, LOSSES, cutoff=0.75) or [
+        it for it in name.split("_") if it in LOSSES
+    ]
 
 
 @functools.cache
