@@ -53,7 +53,7 @@ class AddRows(Handler):
 
     def _check(self, sent: SentRows) -> None:
         ticket, run = self._ticket, self._find_run(sent.run, sent.uid)
-        rows = NewRows.checked(run.definition, sent, ticket.gateway.store.get)
+        rows = NewRows.checked(run.definition, sent, ticket.gateway.store.open)
         ticket.hold(self._body_memory + rows.memory)
         if rows.is_joinable:
             self._store(run, rows)
@@ -63,6 +63,7 @@ class AddRows(Handler):
 
     async def _compute(self, rows: NewRows) -> NewRows:
         with self._ticket.interruptible():
+            await rows.check_refs()
             rows.take(await compute(self._ticket, rows.calls()))
         return rows
 

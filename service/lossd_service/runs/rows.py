@@ -1,7 +1,8 @@
 """From a request's rows to one call for each loss, and from the results to the columns that are stored."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple, Self
@@ -15,6 +16,7 @@ from lossd.report.labels import Coded
 from lossd.report.predictions import prediction_columns
 from lossd.report.targets import counted_targets, fingerprints
 from lossd.result import Outcome
+from lossd_service.engine.job import Check
 from lossd_service.engine.linear.sparse import INDPTR
 from lossd_service.engine.planning import fields
 from lossd_service.engine.planning.fields import MODEL_INPUTS, SPARSE_INPUTS, WEIGHT, listed, quoted
@@ -23,6 +25,8 @@ from lossd_service.runs import logits
 from lossd_service.runs.definition import DEFAULT_IGNORE_INDEX, WIDTH, Definition
 
 Labels = list[Any] | np.ndarray | Coded  # the ids, or one column of `by`
+
+_Open = Callable[[str], tuple[np.ndarray, Check | None]]  # the store's
 
 SMALL_ROWS = 4096  # a request with more is not kept waiting for a sync that it shares
 _SMALL_ELEMENTS = 8192
@@ -49,9 +53,10 @@ class NewRows:
     refs: dict[str, str]
     is_joinable: bool = False  # so small and plain that it is best computed together with others
     results: Sequence[Any] | None = None
+    unchecked: tuple[tuple[str, Check], ...] = ()  # stored tensors that must first be found whole
 
     @classmethod
-    def checked(cls, definition: Definition, sent: SentRows, stored: Callable[[str], np.ndarray]) -> Self:
+    def checked(cls, definition: Definition, sent: SentRows, stored: _Open) -> Self:
         if sent.id is None:
             raise InvalidArgument("rows need an `id`: a whole number or a text that names each example", "id")
         rows, count = cls(definition, sent.id, sent.by, {}, {}), len(sent.id)
@@ -62,10 +67,8 @@ class NewRows:
             if (is_whole := definition.inputs.get(name)) is None:
                 raise _unknown(definition, name)
             array = value if type(value) is np.ndarray else rows._resolved(name, value, stored)
-            if name == WEIGHT and not array.ndim:
-                array = np.full(count, array)
-                rows.refs.pop(name, None)
-            elif not is_whole and array.shape[:1] != (count + (name == INDPTR),):
+            is_whole = is_whole or (name == WEIGHT and not array.ndim)
+            if not is_whole and array.shape[:1] != (count + (name == INDPTR),):
                 raise _misfit(name, f"has shape {array.shape}" if array.ndim else "is a single number", count)
             rows.arrays[name], is_plain, elements = array, is_plain and not is_whole, elements + array.size
         for name, column in sent.by.items():
@@ -73,7 +76,9 @@ class NewRows:
                 raise InvalidArgument(f"{quoted(name)} has a comma, which in `by` joins two columns", "by")
             if (length := len(column.codes if type(column) is Coded else column)) != count:
                 raise _misfit(f"by.{name[:80]}", f"has {length:,} values", count)
-        rows.is_joinable = is_plain and 0 < count <= SMALL_ROWS and elements <= _SMALL_ELEMENTS
+        rows.is_joinable = (
+            is_plain and not rows.refs and 0 < count <= SMALL_ROWS and elements <= _SMALL_ELEMENTS
+        )
         return rows
 
     @property
@@ -84,6 +89,11 @@ class NewRows:
         if self._needs_logits:
             elements += logits.scratch(arrays, len(self.id))
         return 24 * elements + len(self.id) * (128 + 32 * len(definition.losses) + 16 * len(self.by))
+
+    async def check_refs(self) -> None:
+        for name, check in self.unchecked:
+            with naming(name):
+                await check()
 
     def calls(self) -> list[WireCall]:
         tensors = self.arrays | self.refs
@@ -138,14 +148,14 @@ class NewRows:
     def _needs_logits(self) -> bool:
         return "coefficients" in self.arrays and bool(self.definition.measures)
 
-    def _resolved(self, name: str, value: Any, stored: Callable[[str], np.ndarray]) -> np.ndarray:
+    def _resolved(self, name: str, value: Any, stored: _Open) -> np.ndarray:
         if not (isinstance(value, str) and value.startswith("sha256:")):
             return fields.input_value(name, value)
         self.refs[name] = value
-        try:
-            return stored(value)
-        except LossdError as error:
-            raise error.reworded(f"{name}: {error.message}", name) from None
+        with naming(name):
+            array, check = stored(value)
+        self.unchecked += ((name, check),) if check else ()
+        return array
 
 
 def joined(requests: Sequence[NewRows]) -> list[tuple[NewRows, list[NewRows]]]:
@@ -172,6 +182,14 @@ def _join(group: list[NewRows]) -> NewRows:
     by = {name: concatenated([rows.by[name] for rows in group]) for name in group[0].by}
     arrays = {name: concatenated([rows.arrays[name] for rows in group]) for name in group[0].arrays}
     return NewRows(group[0].definition, concatenated([rows.id for rows in group]), by, arrays, {}, True)
+
+
+@contextmanager
+def naming(field: str) -> Iterator[None]:
+    try:
+        yield
+    except LossdError as error:
+        raise error.reworded(f"{field}: {error.message}", field) from None
 
 
 def _only(values: dict[str, Any], names: Collection[str]) -> dict[str, Any]:

@@ -113,23 +113,15 @@ class Folder:
 
     def _commit(self, record: Record, columns: Sequence[str]) -> Head:
         with writing(), self.lock(), Journal(self.journal_path, writable=True) as journal:
-            known = journal.columns() if columns else ()
+            records, known = [record], journal.columns() if columns else ()
             if new := [name for name in columns if name not in known]:
                 if len(known) + len(new) > MAX_COLUMNS:
                     message = (
                         f"too many `by` columns: the limit is {MAX_COLUMNS} a run, over all its requests"
                     )
                     raise ResourceExhausted(message, "by")
-                record = record._replace(columns=[*known, *new])
+                records.insert(0, Record(columns=[*known, *new]))
             if not journal.head.unmerged:  # the merge that named this journal may have died before its sync
                 sync_folders(self.path)
-            length = journal.head.length
-            growth = footprint(length + len(record.encode())) - footprint(length)
-            if growth:
-                self.ledger.charge(growth)
-            try:
-                journal.append(record)
-            except OSError:
-                self.ledger.release(growth)
-                raise
+            journal.append(records, self.ledger)
             return journal.head

@@ -17,6 +17,7 @@ import orjson
 from lossd.tensors import Buffer
 from lossd_service.runs.disk.files import checksum, damaged, write_synced
 from lossd_service.runs.disk.segments import Segment
+from lossd_service.store import Ledger, footprint
 
 _CHECKSUM = struct.Struct("<Q")  # of the rest of the head, or of the record
 _HEAD = struct.Struct("<6Qd")
@@ -25,12 +26,12 @@ START = _CHECKSUM.size + _HEAD.size
 
 
 class Record(NamedTuple):
-    """The rows of one or more whole requests."""
+    """The rows of one or more whole requests, or else the names of all the run's `by` columns so far."""
 
-    rows: int
+    rows: int = 0
     table: Buffer = b""  # as an Arrow stream, unless they are in segments
     segments: Sequence[Segment] = ()
-    columns: Sequence[str] = ()  # all the run's `by` columns, if these rows brought a new one
+    columns: Sequence[str] = ()
 
     def encode(self) -> bytes:
         description = orjson.dumps([self.rows, list(map(tuple, self.segments)), self.columns])
@@ -90,21 +91,24 @@ class Journal:
             yield found[0]
             position += found[1]
 
-    def append(self, record: Record) -> None:
-        """Returns once the record is on disk. If it raises, the journal is as it was."""
-        encoded = record.encode()
+    def append(self, records: Sequence[Record], ledger: Ledger) -> None:
+        """Returns once the records are on disk. If it raises, the journal is as it was."""
+        head, encoded = _extended(self.head, records)
+        if growth := footprint(head.length) - footprint(self.head.length):
+            ledger.charge(growth)
         try:
             if self._size > self.head.length:
                 self._file.truncate(self.head.length)
-            self._write(encoded, self.head.length)
+            self._write(b"".join(encoded), self.head.length)
             os.fsync(self._file.fileno())
         except OSError:
             with suppress(OSError):
                 self._file.truncate(self.head.length)
+                ledger.release(growth)
             raise
-        self.head = self.head.after(record, len(encoded))._replace(updated=time.time())
-        self._size = self.head.length
-        self._write(self.head.encode(), 0)
+        self.head, self._size = head._replace(updated=time.time()), head.length
+        with suppress(OSError):  # the records count without it
+            self._write(self.head.encode(), 0)
 
     def _write(self, data: bytes, position: int) -> None:
         written = 0
@@ -143,11 +147,16 @@ class Journal:
 
 def write(path: Path, records: Sequence[Record], updated: float) -> int:
     """Makes a new journal, which counts as merged, and returns its size."""
-    head, encoded = Head(updated=updated), [record.encode() for record in records]
-    for record, data in zip(records, encoded, strict=True):
-        head = head.after(record, len(data))
+    head, encoded = _extended(Head(updated=updated), records)
     write_synced(path, head._replace(unmerged=0, unmerged_bytes=0).encode(), *encoded)
     return head.length
+
+
+def _extended(head: Head, records: Sequence[Record]) -> tuple[Head, list[bytes]]:
+    encoded = [record.encode() for record in records]
+    for record, data in zip(records, encoded, strict=True):
+        head = head.after(record, len(data))
+    return head, encoded
 
 
 def _sealed(content: bytes) -> bytes:

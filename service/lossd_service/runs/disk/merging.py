@@ -29,7 +29,8 @@ def merge(folder: Folder) -> None:
     with folder.explaining(), suppress(BlockingIOError), _alone(folder, "merge.lock"):
         try:
             with folder.open_journal() as old:
-                merged = list(_merged(folder, old.records()))
+                with_rows = (record for record in old.records() if record.rows)
+                merged = [Record(columns=old.columns()), *_merged(folder, with_rows)]
             _replace_journal(folder, merged, old.head.length)
         finally:
             _remove_leftovers(folder)
@@ -60,10 +61,9 @@ def _merged(folder: Folder, records: Iterable[Record]) -> Iterator[Record]:
 def _joined(folder: Folder, records: list[Record], is_last: bool) -> Record:
     """Too few rows for a segment stay in the journal, as long as more can join them."""
     table = combine([segments.decode(record.table) for record in records])
-    columns = max((record.columns for record in records), key=len)
     if is_last and table.nbytes < segments.LEAST_SIZE:
-        return Record(len(table), segments.encode(table), columns=columns)
-    return folder.write_segments(table, force=True)._replace(columns=columns)
+        return Record(len(table), segments.encode(table))
+    return folder.write_segments(table, force=True)
 
 
 def _replace_journal(folder: Folder, merged: list[Record], merged_length: int) -> None:
