@@ -4,6 +4,15 @@ import re
 from pathlib import Path
 
 PAGE = Path(__file__).parents[2] / "docs" / "coming-from.md"
+TABLES = (
+    "torch",
+    "Keras",
+    "scikit-learn",
+    "Caffe",
+    "scoringrules and statsmodels",
+    "Policy losses",
+    "Others",
+)
 
 
 def rows(library):

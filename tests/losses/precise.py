@@ -75,6 +75,32 @@ def ctc(labels):
     return formula
 
 
+def gaussian_crps(p, variance, t):
+    z = (t - p) / mp.sqrt(variance)
+    tail = abs(z) > 100  # mpmath is slow there, and the rest is below any type's range
+    spread = abs(z) if tail else z * mp.erf(z / mp.sqrt(2)) + 2 * mp.npdf(z)
+    return mp.sqrt(variance) * (spread - 1 / mp.sqrt(mp.pi))
+
+
+def crps(members, t):
+    pairs = sum(abs(one - other) for one, other in itertools.product(members, repeat=2))
+    return sum(abs(it - t) for it in members) / len(members) - pairs / (2 * len(members) ** 2)
+
+
+def ppo(log, old, advantage, reference):
+    ratio, lead = mp.exp(log - old), reference - log
+    return -min(ratio * advantage, min(max(ratio, 0.75), 1.25) * advantage) + (mp.expm1(lead) - lead) / 2
+
+
+def giou(p, t):
+    def area(x1, y1, x2, y2):
+        return max(x2 - x1, 0) * max(y2 - y1, 0)
+
+    shared = area(*map(max, p[:2], t[:2]), *map(min, p[2:], t[2:]))
+    union, hull = area(*p) + area(*t) - shared, area(*map(min, p[:2], t[:2]), *map(max, p[2:], t[2:]))
+    return 2 - shared / union - union / hull
+
+
 def grid(*values):
     return list(itertools.product(*values))
 
@@ -230,6 +256,52 @@ TABLE = [
         "logits target",
         lambda z, t: sum(dice([q], [at == t]) for at, q in enumerate(softmax(z))) / 3,
         grid(ROWS, [0, 2]),
+    ),
+    (
+        "gaussian_crps",
+        {},
+        "prediction variance target",
+        gaussian_crps,
+        [(1e-9, 1, 0), (0.3, 1, 0), (1e25, 1e30, 0), (3e-12, 1e-24, 0), (1e30, 1e-3, 0)],
+    ),
+    (
+        "smape",
+        {},
+        "prediction target",
+        lambda p, t: 2 * abs(p - t) / (abs(p) + abs(t)),
+        [*AMOUNTS, (3e38, 2e38), (-2, -3), (-1, 4)],
+    ),
+    ("crps", {}, "prediction target", crps, grid([[1e6, 1e6 + 1, 1e6 - 2], [3e37, -3e37, 0]], [1e6 + 0.5])),
+    (
+        "ppo",
+        {"clip_low": 0.25, "clip_high": 0.25, "beta": 0.5},
+        "log_probs old_log_probs advantages reference_log_probs",
+        ppo,
+        [*grid([-1], [-1, -1.5, -0.5], [-2, 0, 2], [-1.00001, -30]), (-1, -500, 1, -1), (-70, -1, 1, -70)],
+    ),
+    (
+        "listnet",
+        {},
+        "prediction target",
+        lambda p, t: -dot(t, map(mp.log, softmax(p))) / sum(t),
+        grid(ROWS[:4], [[3, 0, 0], [1, 2, 0]]),
+    ),
+    (
+        "giou",
+        {},
+        "prediction target",
+        giou,
+        [
+            ([k * 1.00001, k * 1.99999, k * 3.00002, k * 5.00001], [k, 2 * k, 3 * k, 5 * k])
+            for k in (1e-25, 1, 1e25)
+        ],
+    ),
+    (
+        "distillation",
+        {"temperature": 3, "reverse": True},
+        "logits teacher_logits",
+        lambda z, t: 9 * kl(*(softmax([it / 3 for it in row]) for row in (z, t))),
+        grid(ROWS, [[70, 1, 3], [0.01, 20, 1]]),
     ),
     ("cosine", {}, "prediction target", lambda p, t: 1 - dot(p, t) / mp.norm(p) / mp.norm(t), ANGLES),
     (

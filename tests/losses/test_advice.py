@@ -117,6 +117,20 @@ ADVICE = [
         {"input_lengths": 3},
         3 * LOG_2,
     ),
+    (
+        "ctc",
+        {"logits": EVEN * 2, "target": [1, 1], "input_lengths": 2, "target_lengths": 2},
+        "`zero_infinity`",
+        {"zero_infinity": True},
+        0,
+    ),
+    (
+        "cox",
+        {"prediction": [0, 0], "target": [1, 2]},
+        "`time`, and `event`",
+        {"target": None, "time": [1, 2], "event": [1, 0]},
+        LOG_2,
+    ),
 ]
 
 

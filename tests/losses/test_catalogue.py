@@ -36,11 +36,7 @@ def test_each_of_caffe_s_rows_has_answers_from_caffe():
 @pytest.mark.parametrize(
     ("theirs", "ours"),
     [
-        *[
-            row
-            for library in ("torch", "Keras", "scikit-learn", "Caffe")
-            for row in manual.rows(library).items()
-        ],
+        *[row for library in manual.TABLES for row in manual.rows(library).items()],
         ("torch.nn.functional.mse_loss", "mse"),
         ("neg_mean_absolute_error", "mae"),
         ("softmax_cross_entropy_with_integer_labels", "cross_entropy"),

@@ -49,8 +49,8 @@ def test_against_mpmath(engine, row, dtype):
 )
 def test_float64_s_own_extremes_against_mpmath(engine, row):
     loss, options, names, formula, _ = row
-    index = next(it.index for it in FORMS if it.name == loss and set(it.inputs) == set(names.split()))
-    case = Case(loss, index, options)
+    index = next(it.index for it in FORMS if it.name == loss and it.form.first == names.split()[0])
+    case = Case(loss, index, options, tuple(set(names.split()) - set(LOSSES[loss].forms[index].required)))
     with np.errstate(all="ignore"):
         fields = at_the_extremes(case, np.float64, ROWS, 1)
     point = np.array([fields[name] for name in names.split()])
@@ -120,6 +120,19 @@ def test_a_confident_info_nce_keeps_its_digits(engine, dtype):
         ("js_divergence", {"logits": [[0, -INF]], "target": [[0, 1]]}, [math.log(2)], [[0, 0]]),
         ("distillation", {"logits": [[0, -INF]], "teacher_logits": [[0, 0]]}, [INF], [[0.5, -0.5]]),
         ("dice", {"logits": [[-INF, INF]], "target": [[0, 1]]}, [0], [[0, 0]]),
+        ("smape", {"prediction": [0, 0, 2], "target": [0, 4, 0]}, [0, 2, 2], [0, -0.5, 0]),
+        (
+            "giou",
+            {"prediction": [[0, 0, 1, 2], [1] * 4], "target": [[0, 0, 1, 2], [1] * 4]},
+            [0, 1],
+            [[0] * 4] * 2,
+        ),
+        (
+            "ppo",
+            {"log_probs": [-INF, 0, 0], "old_log_probs": [0, -INF, -INF], "advantages": [1, 1, 0]},
+            [0, -1.2, 0],
+            [0, 0, 0],
+        ),
         ("hinge", {"prediction": [1, INF], "target": [1, 1]}, [0, 0], [0, 0]),
         ("mae", {"prediction": [1, INF], "target": [1, 1]}, [0, INF], [0, 1]),
         ("exponential", {"prediction": [1e4, 1e4], "target": [1, 0]}, [0, INF], [0, INF]),

@@ -69,6 +69,13 @@ CHECKS = [
     ("CosineSimilarity", {}, Y, X, {"prediction": X, "target": Y}, lambda it: it - 1),
     ("Dice", {}, BITS, Q, {"probabilities": Q[None], "target": BITS[None], "smooth": 0}),
     (
+        "Tversky",
+        {"alpha": 0.3, "beta": 0.7},
+        BITS,
+        Q,
+        {"probabilities": Q[None], "target": BITS[None], "smooth": 0, "alpha": 0.3, "beta": 0.7},
+    ),
+    (
         "CTC",
         {},
         TRANSCRIPTS,

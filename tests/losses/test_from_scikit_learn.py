@@ -60,7 +60,7 @@ CHECKS = [
 
 
 def test_every_row_is_checked():
-    assert {name for name, *_ in CHECKS} == ROWS.keys()
+    assert {name for name, *_ in CHECKS} | {"ndcg_score"} == ROWS.keys()
 
 
 @pytest.mark.parametrize("check", CHECKS, ids=lambda check: check[0])
@@ -69,6 +69,11 @@ def test_the_row_is_true(engine, check):
     fields = {"loss": ROWS[name], "sample_weight": WEIGHTS} | fields
     theirs = getattr(metrics, name)(truth, output, sample_weight=WEIGHTS, **options)
     assert engine.loss(fields.pop("loss"), **fields).value == pytest.approx(theirs, rel=1e-12)
+
+
+def test_ndcg_of_plain_gains(engine):
+    ours = engine.loss(ROWS["ndcg_score"], prediction=Q, target=np.log2(1 + R), sample_weight=WEIGHTS)
+    assert 1 - ours.value == pytest.approx(metrics.ndcg_score(R, Q, sample_weight=WEIGHTS))
 
 
 def test_rmse_takes_one_root_of_all_columns(engine):

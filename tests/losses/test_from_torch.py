@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -174,12 +173,12 @@ def test_where_torch_clamps_or_gives_nan(engine):
     assert floored == pytest.approx(ours[0]) and ours[1] < floored - 3
 
 
-def test_weight_0_stands_for_zero_infinity(engine):
+def test_zero_infinity_gives_torch_s_sum(engine):
     fields = TRANSCRIPTS | {"input_lengths": torch.tensor([1, 4])}
     expected = nn.CTCLoss(reduction="sum", zero_infinity=True)(
         CUBE.log_softmax(-1).transpose(0, 1), *fields.values()
     )
     with pytest.raises(InvalidArgument, match="no possible alignment"):
         engine.loss("ctc", logits=CUBE.numpy(), **sent(fields))
-    result = engine.loss("ctc", logits=CUBE.numpy(), **sent(fields), sample_weight=np.array([0, 1]))
+    result = engine.loss("ctc", logits=CUBE.numpy(), **sent(fields), zero_infinity=True)
     assert result.sum == pytest.approx(expected.item())

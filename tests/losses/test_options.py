@@ -53,6 +53,7 @@ def settings(case):
     yield fields | {"sample_weight": np.arange(1.0, ROWS + 1) / 4}
     yield fields | {"reduction": "none"}
     yield from (draw(it, ROWS, WIDTH) for it in CASES if it.form is case.form and it.extras)
+    yield fields | {name: fields[name] * 20 for name in case.outputs}
     for name in per_term(case, fields):  # ties and repeats, or too few steps
         yield fields | {name: np.ones_like(fields[name])}
     # A second axis of terms, so that there are more terms than examples, and distances within a margin.

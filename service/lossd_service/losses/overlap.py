@@ -165,10 +165,14 @@ class _Overlap(NamedTuple):
         kept = None if kept is None else kept[..., None]
         by_class, by_q = self._loss(q, complement, _as_rows(target, q), kept, over_pixels)
         value = weighted(by_class).flatten(1).sum(-1)
+        rules = []
+        if class_weight is not None:
+            some = (class_weight.sum() > 0).expand_as(value)
+            rules.append(Rule("target", some, "has no class that counts, since `class_weight` is all 0"))
         return Terms(
             value,
             lambda: weighted(by_q()) if logits is None else through_softmax(q, weighted(by_q())),
-            rules=[Rule("target", value == value, _EMPTY)],
+            rules=[*rules, Rule("target", value == value, _EMPTY)],
         )
 
     def _loss(
