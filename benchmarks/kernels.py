@@ -4,6 +4,7 @@ python -m benchmarks.kernels [--loss NAME …] [--width 1000] [--json FILE]
 
 torch runs the plain formulas that the tests use as references, under autograd and under torch.compile:
 both with glibc's allocator as users have it, and with freed memory kept, as lossd's workers do.
+`crps` and `lambdarank` have as many pairs as the others have elements, and `cox` a sixteenth of the rows.
 """
 
 import argparse
@@ -37,11 +38,20 @@ Step = Callable[[], Reply]
 ELEMENTS = 1 << 24
 CASES = {case.name: case for case in FORMS if case.index == 0}
 CORES = len(os.sched_getaffinity(0))
+PAIRWISE = {"crps": 50, "lambdarank": 100}  # the widths at which their plain formulas' pairs are counted
 
 
-def fields_for(case: Case, width: int, seed: int) -> dict[str, Any]:
+def sorted_cox(prediction: torch.Tensor, time: torch.Tensor, event: torch.Tensor) -> torch.Tensor:
+    """As it is usually written, with no regard for ties. The tests' reference would take n² memory."""
+    order = time.argsort(descending=True)
+    return (prediction[order].logcumsumexp(0) - prediction[order]) * event[order] / event.mean()
+
+
+def fields_for(case: Case, width: int, seed: int, elements: int = ELEMENTS) -> dict[str, Any]:
+    width = PAIRWISE.get(case.name) or case.form.inputs[case.form.first].length or width
     per_row = {Axes.TERM: 1, Axes.SEQUENCE: 7 * width}.get(case.form.axes, width)
-    rows = int(ELEMENTS**0.5) if case.loss.traits.coupled else ELEMENTS // per_row
+    rows = max(1, elements // (per_row * PAIRWISE.get(case.name, 1)))
+    rows = {"info_nce": int(elements**0.5), "cox": elements // 16}.get(case.name, rows)
     drawn = draw(case, rows, width, seed)
     return {
         name: it.astype(np.float32) if getattr(it, "dtype", 0) == np.float64 else it
@@ -53,7 +63,7 @@ def in_torch(case: Case, fields: dict[str, Any], compiled: bool) -> Step:
     torch.set_num_threads(CORES)
     given = {name: torch.from_numpy(it) if isinstance(it, np.ndarray) else it for name, it in fields.items()}
     leaves = [given[name].requires_grad_() for name in case.outputs]
-    terms = getattr(references, case.name)
+    terms = sorted_cox if case.name == "cox" else getattr(references, case.name)
 
     def value(given: dict[str, Any]) -> torch.Tensor:
         total = terms(**given).sum() if case.loss.family == "penalties" else terms(**given).mean()

@@ -159,7 +159,7 @@ def test_every_name_that_an_alias_advises_exists():
     for advice in set(LOSS_ALIASES.values()):
         named = set(re.findall(r"`(\w+)`", advice))
         losses = named & LOSSES.keys()
-        assert losses and named - losses <= set().union(*map(fields, losses)), advice
+        assert named - losses <= set().union(*map(fields, losses)), advice
     assert {name for names in FIELD_ALIASES.values() for name in names} <= set().union(*map(fields, LOSSES))
 
 

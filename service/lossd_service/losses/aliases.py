@@ -56,6 +56,7 @@ _NAMES = {
     "`cox`": "survival:cox cox-nloglik coxph cox_ph_fitter phreg neg_partial_log_likelihood",
     "`tversky` with an `alpha` and a `beta` of 1": "jaccard iou",
     "`giou`": "generalized_box_iou generalized_iou",
+    "a measure of a run, not a loss: see docs/evaluation.md": "auc roc_auc auroc ece calibration_error",
     "`softmax_loss`": "softmax_with",
     "`l1_penalty`": "lasso",
     "`l2_penalty`": "ridge weight_decay",

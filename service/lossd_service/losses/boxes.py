@@ -1,12 +1,13 @@
 """Losses of bounding boxes, each given as x₁, y₁, x₂, y₂."""
 
+import math
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from .inputs import Axes, Finite
-from .numerics import or_zero, step
+from .numerics import step
 from .registry import Rule, Terms, Traits, loss
 
 Box = replace(
@@ -20,18 +21,21 @@ _INSIDE_OUT = "is inside out: a box is x1, y1, x2, y2, with x1 ≤ x2 and y1 ≤
 
 
 class _Spans:
-    """Two boxes along one axis. Lengths are shares of their hull's, so that no area can overflow."""
+    """Two boxes along one axis, as four parts of their hull: `shared`, each one's own, and the `gap` between.
+
+    The parts come from the boxes' ends, since near a fit whole lengths would cancel. They are shares of the
+    hull, so that no area can overflow.
+    """
 
     def __init__(self, prediction: Tensor, target: Tensor, axis: int) -> None:
-        p1, p2, t1, t2 = (box[..., at].double() for box in (prediction, target) for at in (axis, axis + 2))
+        p1, p2, t1, t2 = (box[..., at] for box in (prediction, target) for at in (axis, axis + 2))
         self.ordered, self.juts = (p1 <= p2, t1 <= t2), (t1 - p1, p2 - t2)
-        hull = p2.maximum(t2) - p1.minimum(t1)
-        self.unit = (1 / hull).where(hull > 0, 0.0)
-        self.ours, self.theirs = (p2 - p1) * self.unit, (t2 - t1) * self.unit
-        self.shared = (p2.minimum(t2) - p1.maximum(t1)).relu() * self.unit
-        # What only one box covers comes from the ends, since near a fit the lengths would cancel.
-        self.only_ours = self.ours.minimum((self.juts[0].relu() + self.juts[1].relu()) * self.unit)
-        self.only_theirs = self.theirs.minimum(((-self.juts[0]).relu() + (-self.juts[1]).relu()) * self.unit)
+        hull, overlap = p2.maximum(t2) - p1.minimum(t1), p2.minimum(t2) - p1.maximum(t1)
+        self.unit = unit = torch.where(hull < math.inf, (1 / hull).where(hull > 0, 0.0), math.nan)
+        self.shared, self.gap = overlap.relu() * unit, (-overlap).relu() * unit
+        self.only_ours = (p2 - p1).minimum(self.juts[0].relu() + self.juts[1].relu()) * unit
+        self.only_theirs = (t2 - t1).minimum((-self.juts[0]).relu() + (-self.juts[1]).relu()) * unit
+        self.ours, self.theirs = self.shared + self.only_ours, self.shared + self.only_theirs
 
 
 @loss(Traits(linear=False, example=_EXAMPLE), prediction=Box, target=Box)
@@ -45,14 +49,20 @@ def giou(prediction: Tensor, target: Tensor) -> Terms:
     apart = x.only_ours * y.ours + x.only_theirs * y.theirs + x.shared * (y.only_ours + y.only_theirs)
     union = shared + apart
     inverse, missed = (1 / union).where(union > 0, 0.0), (apart / union).where(union > 0, 1.0)
-    value = missed + torch.where(x.unit.minimum(y.unit) > 0, (1 - union).relu(), 0.0)
+    empty = x.only_ours * y.only_theirs + x.only_theirs * y.only_ours + x.gap + y.gap * (1 - x.gap)
+    value = missed + torch.where(x.unit.minimum(y.unit) == 0, 0.0, empty)
 
     def outward(along: _Spans, across: _Spans, end: int) -> Tensor:
         """The derivative by moving one side out. Where it lies on the target's, the mean of both ways."""
-        outer = 0.5 + 0.5 * along.juts[end].sign()
-        more_shared = across.shared * step(along.shared) * (1 - outer)
-        by_union = (shared * inverse * inverse - 1) * (across.ours - more_shared)
-        return or_zero((by_union - more_shared * inverse + union * outer) * along.unit).to(prediction.dtype)
+        meets = step(along.shared)
+        more_union = across.only_ours + across.shared * (1 - meets)
+        inside = (shared * inverse * inverse - 1) * more_union - across.shared * meets * inverse
+        emptier = torch.where(union < 0.5, union - across.ours, across.only_theirs + across.gap - empty)
+        outside, outer = (
+            shared * inverse * inverse * across.ours + emptier,
+            0.5 + 0.5 * along.juts[end].sign(),
+        )
+        return (outer * outside + (1 - outer) * inside) * along.unit
 
     def gradient() -> Tensor:
         return torch.stack([-outward(x, y, 0), -outward(y, x, 0), outward(x, y, 1), outward(y, x, 1)], -1)
@@ -61,4 +71,4 @@ def giou(prediction: Tensor, target: Tensor) -> Terms:
         Rule(name, x.ordered[at] & y.ordered[at], _INSIDE_OUT)
         for at, name in enumerate(("prediction", "target"))
     ]
-    return Terms(value.to(prediction.dtype), gradient, rules=rules)
+    return Terms(value, gradient, rules=rules)

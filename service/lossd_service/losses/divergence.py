@@ -50,12 +50,12 @@ def distillation(logits: Tensor, teacher_logits: Tensor, temperature: Tensor, re
         return Terms(square * forth.value, lambda: temperature * forth.difference)
     back = _Divergence(logits, teacher_logits, cooled)
     return Terms(
-        square * back.value, lambda: -temperature * (back.weighted_log + back.t * back.value[..., None])
+        square * back.value, lambda: -temperature * through_softmax(back.t, back.log.where(back.t > 0, 0.0))
     )
 
 
 class _Divergence:
-    """KL(t‖q) of the softmaxes of two rows of logits, their `difference` q − t, and t log(q / t).
+    """KL(t‖q) of the softmaxes of two rows of logits, their `difference` q − t, and the `log` of q / t.
 
     Where q is near t, all is taken from the logits' difference, which the rounded exponentials have lost.
     """
@@ -69,10 +69,10 @@ class _Divergence:
         growth = gain.sum(-1, keepdim=True) * t.inverse  # of the normaliser
         log = lead - torch.where(growth.abs() < NEAR, growth.log1p(), q.rest.log1p() - t.rest.log1p())
         near, excess = log.abs() < NEAR, t.q * exp_excess(log)
-        self.t, self.weighted_log = t.q, or_zero(t.q * log)
-        self.difference = torch.where(near, self.weighted_log + excess, q.q - t.q)
+        self.t, self.log, weighted_log = t.q, log, or_zero(t.q * log)
+        self.difference = torch.where(near, weighted_log + excess, q.q - t.q)
         # With q − t added, each class's part is at least 0, and none cancels another.
-        self.value = torch.where(near, excess, self.difference - self.weighted_log).sum(-1)
+        self.value = torch.where(near, excess, self.difference - weighted_log).sum(-1)
 
 
 TeacherIndices = Input(
