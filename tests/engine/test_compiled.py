@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,9 +12,11 @@ from losses.driver import full_call, same
 from losses.sweeps import sweep
 
 from lossd.errors import InvalidArgument
+from lossd.tensors import BFLOAT16
 from lossd_service.engine.kernels import elementary, gpu
 from lossd_service.engine.kernels.formula import Formula
 from lossd_service.engine.kernels.variant import Sizes, Variant
+from lossd_service.losses import LOSSES
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 # A build takes a second, so each function is compiled in one of its forms.
@@ -95,6 +98,28 @@ def test_classes_in_the_middle(loss, compiling, eager):
         labels = random.integers(shape[axis], size=shape[:axis] + shape[axis + 1 :])
         call = {"logits": random.normal(size=shape), "target": labels, "axis": axis}
         same(*both(compiling(), eager, (loss, True, call)))
+
+
+@pytest.mark.compiled
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float16, 2**-10), (BFLOAT16, 2**-7)])
+def test_half_floats(dtype, tolerance, compiling, eager):
+    fields = draw(Case("cross_entropy", 0, {}), 9, 77) | {"reduction": "sum"}
+    fields["logits"] = fields["logits"].astype(dtype)
+    same(*both(compiling(), eager, ("cross_entropy", True, fields)), tolerance)
+
+
+@pytest.mark.compiled
+@pytest.mark.parametrize("branches", [lambda n: n > 100, lambda n: n == 7, lambda n: n % 2 == 0])
+def test_a_definition_that_branches_on_a_length_is_not_compiled(branches, monkeypatch):
+    from lossd_service.engine.kernels.trace import trace
+
+    def function(prediction, target, **_):
+        return (prediction - target) * (2 if branches(prediction.shape[0]) else 1)
+
+    monkeypatch.setattr(LOSSES["mae"], "forms", [replace(LOSSES["mae"].forms[0], function=function)])
+    arguments = dict.fromkeys(["prediction", "target", "terms"], torch.zeros(1))
+    with pytest.raises(NotImplementedError, match="depends on a length"):
+        trace(Variant.of(Formula("mae", 0, (), "float32", False), arguments))
 
 
 @pytest.mark.compiled

@@ -63,7 +63,8 @@ def _example(variant: Variant) -> list[Tensor]:
 def _refuse_fixed_sizes(tensor: Any) -> None:
     """A definition that branches on a length would have only the example's branch compiled."""
     for guard in tensor.fake_mode.shape_env.guards:
-        for length in (2, 1 << 20):
+        named = [int(it) for it in guard.expr.atoms() if it.is_Integer and it > 1]
+        for length in (2, 1 << 20, *named):
             if not guard.expr.subs(dict.fromkeys(guard.expr.free_symbols, length)):
                 raise NotImplementedError(f"its definition depends on a length: {guard.expr}")
 
