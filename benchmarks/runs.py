@@ -4,6 +4,7 @@ Every report is checked against scikit-learn's values. The full run needs about 
 """
 
 import argparse
+import asyncio
 import math
 import os
 import tempfile
@@ -135,18 +136,11 @@ class Bench:
         )
 
     def small_requests(self) -> Iterator[Line]:
-        columns = {name: column.to_numpy() for name, column in self.frame.items()}
-        starts = range(0, len(self.frame), SMALL_REQUEST)
-
-        def feed(add: Callable[..., int]) -> None:
-            def send(start: int) -> None:
-                add({name: column[start : start + SMALL_REQUEST] for name, column in columns.items()})
-
-            with ThreadPoolExecutor(8) as callers:
-                list(callers.map(send, starts))
-
+        runs = self.pair("small", lambda add: None)
+        for model, run in zip(MODELS, runs, strict=True):
+            asyncio.run(post_all(self.server, f"/v1/runs/{run.name}/rows", small_bodies(self.frame, model)))
         yield self._beside_whole(
-            f"the report, if sent as {len(starts):,} requests", self.pair("small", feed), 2
+            f"the report, if sent as {len(self.frame) // SMALL_REQUEST:,} requests", runs, 2
         )
 
     def copies(self) -> Iterator[Line]:
@@ -240,6 +234,34 @@ class Bench:
 
 def add(run: lossd.Run, model: str, rows: Any) -> int:
     return run.add(rows["id"], {"region": rows["region"]}, probabilities=rows[model], target=rows["y"])
+
+
+def small_bodies(frame: pd.DataFrame, model: str) -> Iterator[bytes]:
+    inputs = {
+        "id": frame["id"].to_numpy(),
+        "probabilities": frame[model].to_numpy(),
+        "target": frame["y"].to_numpy(),
+    }
+    regions = frame["region"].tolist()
+    for start in range(0, len(frame), SMALL_REQUEST):
+        rows = slice(start, start + SMALL_REQUEST)
+        body = {name: column[rows] for name, column in inputs.items()} | {"by": {"region": regions[rows]}}
+        yield orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+async def post_all(server: Server, path: str, bodies: Iterator[bytes]) -> None:
+    async def caller() -> None:
+        reader, writer = await asyncio.open_connection("127.0.0.1", server.http_port)
+        for body in bodies:
+            writer.write(
+                f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n".encode()
+                + body
+            )
+            if not (reply := await reader.readuntil(b"}")).startswith(b"HTTP/1.1 200"):
+                raise WrongReply(reply)
+        writer.close()
+
+    await asyncio.gather(*(caller() for _ in range(64)))
 
 
 CASES = ["adding", "report", "small_requests", "copies", "one_row", "tenfold", "neighbours"]

@@ -177,7 +177,7 @@ class Engine:
             elif isinstance(value, Ref) or (isinstance(value, str) and value.startswith("sha256:")):
                 if self._store is None:
                     raise NotFound("this server stores no tensors", name)
-                with _naming(name):
+                with naming(name):
                     (found.arrays[name], check), found.refs[name] = self._store.open(value), value
                 found.checks.update({name: check} if check else {})
             elif value is not None:
@@ -217,7 +217,7 @@ class Engine:
         try:
             job.stop_if_cancelled()
             for name, check in (job.checks or {}).items():
-                with _naming(name):
+                with naming(name):
                     await check()
             outcome = await (job.task() if job.task else self._run_somewhere(job))
         except LossdError as error:
@@ -288,7 +288,7 @@ def _source(plan: Plan) -> type[Source]:
 
 
 @contextlib.contextmanager
-def _naming(field: str) -> Iterator[None]:
+def naming(field: str) -> Iterator[None]:
     """The store knows a tensor only by its ref."""
     try:
         yield

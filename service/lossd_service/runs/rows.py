@@ -1,8 +1,7 @@
 """From a request's rows to one call for each loss, and from the results to the columns that are stored."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple, Self
@@ -16,6 +15,7 @@ from lossd.report.labels import Coded
 from lossd.report.predictions import prediction_columns
 from lossd.report.targets import counted_targets, fingerprints
 from lossd.result import Outcome
+from lossd_service.engine.engine import naming
 from lossd_service.engine.job import Check
 from lossd_service.engine.linear.sparse import INDPTR
 from lossd_service.engine.planning import fields
@@ -182,14 +182,6 @@ def _join(group: list[NewRows]) -> NewRows:
     by = {name: concatenated([rows.by[name] for rows in group]) for name in group[0].by}
     arrays = {name: concatenated([rows.arrays[name] for rows in group]) for name in group[0].arrays}
     return NewRows(group[0].definition, concatenated([rows.id for rows in group]), by, arrays, {}, True)
-
-
-@contextmanager
-def naming(field: str) -> Iterator[None]:
-    try:
-        yield
-    except LossdError as error:
-        raise error.reworded(f"{field}: {error.message}", field) from None
 
 
 def _only(values: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
