@@ -1,5 +1,7 @@
 // The catalogue has an example for each of a loss's forms. This adds one for its linear model.
 
+const LINEAR_OUTPUTS = ["log_prediction", "logits", "prediction"]; // a linear model stands for the first that a loss has
+
 const depth = (value) => (Array.isArray(value) ? 1 + depth(value[0]) : 0);
 const round = (x) => Math.round(x * 100) / 100;
 
@@ -14,11 +16,10 @@ function linear(output) {
 
 /** Each way to call the loss, as `{label, required, example}`. */
 export function ways(loss) {
-  const { [loss.forms[0][0]]: output, ...rest } = loss.example;
   const found = loss.forms.map((required, i) => ({ label: required[0], required, example: loss.examples[i] }));
-  if (loss.linear && depth(output) <= 2) {
-    const required = ["features", "coefficients", ...loss.forms[0].slice(1)];
-    found.push({ label: "linear model", required, example: { ...linear(output), ...rest } });
-  }
-  return found;
+  const replaced = loss.linear && LINEAR_OUTPUTS.flatMap((name) => found.filter(({ label }) => label === name))[0];
+  if (!replaced || depth(replaced.example[replaced.label]) > 2) return found;
+  const { [replaced.label]: output, ...rest } = replaced.example;
+  const required = ["features", "coefficients", ...replaced.required.slice(1)];
+  return [...found, { label: "linear model", required, example: { ...linear(output), ...rest } }];
 }

@@ -26,7 +26,7 @@ export function typeset(formula) {
 
 export function explainSymbols({ formula, forms }) {
   const words = formula.match(/\p{L}+/gu) ?? [];
-  const isDefined = (letter) => new RegExp(`(where|and) ${letter} (=|is) `).test(formula);
+  const isDefined = (letter) => new RegExp(`(where|and|,) ${letter} (=|is) `).test(formula);
   const applies = ([letter, inputs]) =>
     words.includes(letter) && !isDefined(letter) && (!inputs.length || inputs.some((it) => forms.flat().includes(it)));
   return SYMBOLS.filter(applies).map(([letter, , meaning]) =>
