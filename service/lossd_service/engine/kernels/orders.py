@@ -22,7 +22,7 @@ from . import library
 from .names import fingerprint
 from .variant import Variant
 
-POLL = 0.02  # seconds
+POLL = 0.1  # seconds; each look takes the GIL from the event loop
 _MOST_STARTS = 3  # one builder may end with its worker and one be hurried, but a third has crashed
 # Collecting garbage would be a third of the imports' time.
 _START = f"import gc; gc.disable(); from {__package__}.builder import main; main()"
@@ -65,7 +65,7 @@ def order(variant: Variant, target: Path, is_urgent: Callable[[], bool]) -> None
 
 
 def _lock_if_free(path: Path) -> IO[str] | None:
-    file = path.open("w")
+    file = path.open("a")
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -91,7 +91,7 @@ def _watch(folder: Path, child: subprocess.Popen[bytes], lock: int, urgent: bool
     """Holds the lock while the builder lives. Only root may raise a priority, so a slow one is replaced."""
     with child:
         while child.poll() is None and (urgent or not (folder / "urgent").exists()):
-            time.sleep(5 * POLL)
+            time.sleep(2 * POLL)
         with contextlib.suppress(OSError):
             os.killpg(child.pid, signal.SIGKILL)  # and any C++ compiler of its
         os.close(lock)
