@@ -25,7 +25,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.stress", description=__doc__)
     parser.add_argument("--tests", nargs="+", choices=list(TESTS), default=list(TESTS))
     parser.add_argument("--soak-seconds", type=float, default=600)
-    parser.add_argument("--seconds", type=float, default=10, help="of each load in the other tests")
+    parser.add_argument(
+        "--seconds", type=float, default=10, help="of each other load; it also sizes the odd requests"
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the findings here")
     args = parser.parse_args()
 

@@ -13,6 +13,7 @@ from benchmarks import harness, loads, wire
 from benchmarks.harness import Server, figure, median_seconds
 from benchmarks.problem import HUGE, cross_entropy
 from benchmarks.stress.common import STEADY_RATE, Finding, compile_cross_entropy, steady_small_calls
+from lossd_service.server import heap
 
 _LIMIT_MS = 10
 _WAYS = ("REST", "gRPC")
@@ -21,7 +22,7 @@ _UNARY = "single-message gRPC"  # as other clients may send it; lossd's own send
 
 def neighbours(seconds: float) -> Iterator[Finding]:
     # The large calls have a process of their own, so that making them does not delay the small ones' caller.
-    sender = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), os.nice, (10,))
+    sender = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_sender)
     with harness.lossd_server("--workers", 1) as server, sender:
         compile_cross_entropy(server)
         for large_way in (*_WAYS, _UNARY):
@@ -37,6 +38,11 @@ def neighbours(seconds: float) -> Iterator[Finding]:
                     f"worst {figure(beside[100])} ms; a large call took {figure(large.result())} ms",
                     beside[99] < _LIMIT_MS,
                 )
+
+
+def _start_sender() -> None:
+    os.nice(10)
+    heap.keep_freed_memory()  # a virtual machine that hands 200 MB back to its host stands still meanwhile
 
 
 _huge = cache(partial(cross_entropy, HUGE))

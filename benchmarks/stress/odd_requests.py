@@ -19,7 +19,7 @@ from lossd import safetensors
 Loss = dict[str, Any]  # as the catalogue describes it
 Store = Callable[[np.ndarray], str]
 
-_SIZE = 1 << 20
+_SIZE_PER_SECOND, _LARGEST = 128 << 10, 1 << 20  # ten times that must fit --max-json-size
 _MOST_GROWTH = 20  # of the time, for ten times the size
 _NOISE = 0.005  # seconds
 
@@ -104,6 +104,7 @@ def has_rows(loss: Loss) -> bool:
 
 
 def odd_requests(seconds: float) -> Iterator[Finding]:
+    size = min(max(round(seconds), 1) * _SIZE_PER_SECOND, _LARGEST)
     for kind in KINDS:
         with (
             harness.lossd_server("--workers", 1, "--no-compile") as server,
@@ -112,14 +113,14 @@ def odd_requests(seconds: float) -> Iterator[Finding]:
             (worker,), times = server.workers(), {}
             idle = worker.memory_info().rss
             for loss in filter(has_rows, client.losses()):
-                requests = (kind(loss, size, client.put) for size in (_SIZE, 10 * _SIZE))
+                requests = (kind(loss, factor * size, client.put) for factor in (1, 10))
                 times[loss["name"]] = [_seconds(server, request) for request in requests]
             added = harness.peak_memory(worker) - idle
         slowest = max(times, key=lambda name: times[name][1])
         growth = max(large / (small + _NOISE) for small, large in times.values())
         small, large = 1e3 * np.median(list(times.values()), axis=0)
         yield Finding(
-            f"{kind.__name__.replace('_', ' ')}, for {len(times)} losses",
+            f"Odd requests, {len(times)} losses: " + kind.__name__.replace("_", " ").replace("json", "JSON"),
             f"a median of {figure(small)} ms, and {figure(large)} ms at ten times the size "
             f"({slowest}: {figure(1e3 * times[slowest][1])} ms); no loss's time grew more than "
             f"{figure(growth)}×; memory rose by {added / MB:,.0f} MB",

@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from typing import Any
 
 import numpy as np
 import orjson
@@ -23,9 +24,11 @@ def encode_error(error: LossdError) -> bytes:
 
 
 def write_result(reply: bytearray, result: Result) -> None:
-    totals = {"value": spell(result.value), "sum": spell(result.sum), "count": result.count}
+    totals: dict[str, Any] = {"value": result.value, "sum": result.sum, "count": result.count}
     if result.penalty is not None:
-        totals["penalty"] = spell(result.penalty)
+        totals["penalty"] = result.penalty
+    if not math.isfinite(result.value + result.sum):
+        totals = {name: spell(number) for name, number in totals.items()}
     reply += orjson.dumps(totals)[:-1]
     previous = ""
     for output, array in result.outputs.items():
@@ -47,10 +50,10 @@ def _between(previous: str, output: str) -> bytes:
 
 def write_array(reply: bytearray, array: np.ndarray) -> None:
     """Nested lists, with each infinity as a string."""
-    if not array.ndim:
-        reply += _text_of(array[None])[1:-1]
-    elif 0 < array.size * array.ndim <= _PIECE:
+    if 0 < array.size * array.ndim <= _PIECE:
         reply += _text_of(array)
+    elif not array.ndim:
+        reply += _text_of(array[None])[1:-1]
     elif not len(array):
         reply += b"[]"
     else:
@@ -69,7 +72,7 @@ def _text_of(array: np.ndarray) -> bytes:
     if not array.size:
         return b"[%b]" % b",".join([_text_of(array[0])] * len(array)) if len(array) else b"[]"
     text = orjson.dumps(array if array.itemsize >= 4 else array.astype(np.float32), None, _NUMPY)
-    if b"n" not in text:  # no null, which orjson writes for what is not finite
+    if ord("n") not in text:  # no null, which orjson writes for what is not finite
         return text
     words = (orjson.dumps(spell(number)) for number in array[~np.isfinite(array)].tolist())
     return text.replace(b"null", b"%b") % tuple(words)

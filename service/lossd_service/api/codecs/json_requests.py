@@ -27,6 +27,7 @@ _MAX_FIELDS = 64
 _Array, _Object = simdjson.Array, simdjson.Object
 # A parser keeps its memory, up to 17 times the largest body. It raises if another thread is using it.
 _SMALL, _small_parser = 64 << 10, simdjson.Parser()
+_CHEAP_SIZE, _CHEAP_LISTS = 256 << 10, 8 << 10
 _NUMBER_COST, _LIST_COST = 32, 128  # the quick way's bytes of memory for each
 
 
@@ -44,13 +45,13 @@ def decode_batch(body: Buffer) -> list[WireCall | LossdError]:
 def _decode_quickly(
     body: Buffer, read: Callable[[Any, Collection[str]], tuple[T, int]], verbatim: Collection[str]
 ) -> T | None:
-    text, parser = bytes(body), _small_parser
+    text = bytes(body)
+    parser = _small_parser if len(text) <= _SMALL else simdjson.Parser()
     lists = len(text) - len(text.replace(b"[", b""))  # quicker than `count`
-    if len(text) > _SMALL:
+    if len(text) > _CHEAP_SIZE or lists > _CHEAP_LISTS:
         numbers = np.count_nonzero(np.frombuffer(text, np.uint8) == ord(","))
         if numbers * _NUMBER_COST + lists * _LIST_COST > max(3 * len(text), 2 << 20) or not text.isascii():
             return None
-        parser = simdjson.Parser()
     try:
         decoded, found = read(parser.parse(text), verbatim)
     except (ValueError, TypeError, RuntimeError, LookupError, InvalidArgument):
