@@ -10,20 +10,12 @@ import sys
 import urllib.request
 from urllib.parse import urlencode
 
-import numpy as np
 import pytest
 from playwright.sync_api import expect
-from scipy.optimize import minimize
+
+from playground.controls import field, paste, readings, shows
 
 pytestmark = pytest.mark.external
-
-
-def field(page, name):
-    return page.get_by_label(name, exact=True).and_(page.locator(".field > *"))
-
-
-def shows(page, value):
-    expect(page.locator("#value")).to_have_text(f"{value:.10g}")
 
 
 def snippet_values(page, **variables):
@@ -51,91 +43,6 @@ def test_editing_shows_the_value_and_the_gradient(visit):
     field(page, "reduction").select_option("none")
     shows(page, 17)
     expect(page.locator(".tensor", has_text="Terms").locator(".cells span")).to_have_text(["4", "9", "4"])
-
-
-PASTED = {
-    "1\n2.5\n-3\n": [1, 2.5, -3],
-    "1\t2.5\t−3\n": [1, 2.5, -3],
-    "1\t2\n3\t4\n": [[1, 2], [3, 4]],
-    "1,2,3\n4,5,6": [[1, 2, 3], [4, 5, 6]],
-    "1, 2,\n3, 4,": [1, 2, 3, 4],
-    "price\n$1,250.50\n$980.00\n": [1250.5, 980],
-    "1,250.50\t1,300.00": [1250.5, 1300],
-    "1.250,5\t0,25": [1250.5, 0.25],
-    "1\u202f250,5;2 000": [1250.5, 2000],
-    "0,5\n1\n": [0.5, 1],
-    "12%\n7.5%": [0.12, 0.075],
-    "TRUE\nFALSE": [True, False],
-    "7": 7,
-    "[1,2,3]": [1, 2, 3],
-    "(1, 2)": [1, 2],
-    "[1. 2. 3.]": [1, 2, 3],
-    "[[ 1.e-03 -inf]\n [ nan  4.]]": [[0.001, "-Infinity"], [None, 4]],
-    "array([[1., 2.],\n       [3., 4.]], dtype=float32)": [[1, 2], [3, 4]],
-    "x = np.array([1, np.inf, float('-inf')])": [1, "Infinity", "-Infinity"],
-    "[np.float64(1.5), np.float64(2.0)]": [1.5, 2],
-    "tensor([0.5000, 2.0000], device='cuda:0', grad_fn=<MulBackward0>)": [0.5, 2],
-    "Parameter containing:\ntensor([[1.]], requires_grad=True)": [[1]],
-    "tensor(3.)": 3,
-    "<tf.Tensor: shape=(2,), dtype=float32, numpy=array([1., 2.], dtype=float32)>": [1, 2],
-}
-REFUSED = {
-    "1,250.50": "several ways",
-    "0,5\n1,5": "several ways",
-    "1,2, 3": "several ways",
-    "[1,250.50, 1,300.00]": "every comma",
-    "[1,5 2,5]": "every comma",
-    "1,5\t2.5": "commas and points",
-    "1\t\t3": "row 1, column 2 is empty",
-    "\t2\n3\t4": "row 1, column 1 is empty",
-    "1\n\n3": "row 2, column 1 is empty",
-    "[1, , 3]": "missing",
-    "1\t2\n3": "row 1 has 2 and row 2 has 1",
-    "1,2,3\n4,5": "row 1 has 3 and row 2 has 2",
-    "(5.00)": "not a number",
-    "1\n#DIV/0!": "not a number",
-    "array([0, 1, ..., 998, 999])": "left out",
-    "[1, 2)": "brackets",
-    "[1]]": "brackets",
-}
-
-
-def test_text_is_read_as_it_was_meant_or_refused(visit):
-    read = visit().evaluate(
-        """async (texts) => {
-          const { readTensor, Unreadable } = await import("./static/pasted.js");
-          return texts.map((text) => {
-            try { return readTensor(text).value; }
-            catch (error) { return error instanceof Unreadable && error.message; }
-          });
-        }""",
-        [*PASTED, *REFUSED],
-    )
-    read = dict(zip([*PASTED, *REFUSED], read, strict=True))
-    assert {text: read[text] for text in PASTED} == PASTED
-    assert {text: read[text] for text, why in REFUSED.items() if why not in str(read[text])} == {}
-
-
-def paste(page, name, text):
-    page.evaluate("text => navigator.clipboard.writeText(text)", text)
-    field(page, name).press("ControlOrMeta+a")
-    field(page, name).press("ControlOrMeta+v")
-
-
-def test_a_paste_shows_its_shape_and_a_doubt_is_a_question(visit):
-    page = visit("/?loss=mae")
-    paste(page, "prediction", "1\t2\r\n3\t4\r\n")
-    paste(page, "target", "tensor([[0., 0.],\n        [0., 0.]])")
-    shows(page, 2.5)
-    expect(page.locator("#shape-prediction")).to_have_text("shape (2, 2)")
-    paste(page, "prediction", "1,250.50")
-    paste(page, "target", "1,300.00")
-    expect(page.locator("#value")).to_have_text("No result")
-    assert page.locator("#copy").is_disabled()
-    assert "curl" not in page.inner_text("#code")
-    page.get_by_role("button", name="1250.5", exact=True).click()
-    page.get_by_role("button", name="1300", exact=True).click()
-    shows(page, 49.5)
 
 
 def test_the_page_follows_its_address_and_keeps_what_was_typed(visit):
@@ -234,65 +141,6 @@ def test_copied_calls_with_sparse_features_run(visit):
     page = visit(f"/?loss=mae#{urlencode(fields | sparse)}")
     shows(page, 3.5)
     assert snippet_values(page) == [3.5] * 3
-
-
-def readings(page, card):
-    return page.locator(f"#{card} .legend tbody td")
-
-
-def test_the_curves_come_from_the_service(visit):
-    page = visit()
-    page.get_by_role("slider", name="residual").fill("2")
-    expect(readings(page, "residual")).to_have_text(
-        ["4.00", "4.00", "2.00", "1.00", "1.50", "1.00", "1.33", "0.96"]
-    )
-    with page.expect_request("**/v1/batch"):
-        page.get_by_label("Huber's delta").fill("0.5")
-    expect(readings(page, "residual").nth(5)).to_have_text("0.50")
-    page.get_by_role("slider", name="margin y·p").fill("-1")
-    expect(readings(page, "margin")).to_have_text(
-        ["2.00", "−1.00", "1.31", "−0.73", "2.72", "−2.72", "1.00", "none"]
-    )
-
-    hinge = page.locator("#margin polyline.series-0").first
-    expect(hinge).to_be_visible()
-    page.get_by_role("checkbox", name="hinge").uncheck()
-    expect(hinge).to_be_hidden()
-
-
-def test_a_slider_stays_where_it_was_put_after_a_tap(visit):
-    page = visit("/#compare", width=360, has_touch=True)
-    page.locator("#residual .chart").first.tap()
-    expect(readings(page, "residual").first).to_have_text("0.00")
-    page.get_by_role("slider", name="residual").fill("2")
-    page.get_by_label("Huber's delta").fill("0.5")
-    expect(readings(page, "residual").nth(5)).to_have_text("0.50")
-    expect(page.get_by_role("slider", name="residual")).to_have_value("2")
-
-
-def best_within(power, free):
-    """By SciPy. The weights' signs are those of `free`, which makes the L1 constraint smooth."""
-    features, signs = np.array([[1, 0.25], [-0.1, 1.15]]), np.sign(free)
-    found = minimize(
-        lambda sizes: np.sum((features @ (signs * sizes - free)) ** 2),
-        [0.5, 0.5],
-        bounds=[(0, 1)] * 2,
-        constraints={"type": "ineq", "fun": lambda sizes: 1 - np.sum(sizes**power)},
-        tol=1e-13,
-    )
-    return [f"{w:.3f}".replace("-", "−") if abs(w) > 1e-9 else "exactly 0" for w in signs * found.x]
-
-
-def test_the_contours_are_a_diamond_and_a_circle_with_the_best_fits(visit):
-    page = visit()
-    for free in (1.55, 0.4), (1.3, -0.05), (1.1, 1.8):
-        for name, weight in zip(("free fit's w₁", "free fit's w₂"), free, strict=True):
-            page.get_by_label(name).fill(str(weight))
-        expect(readings(page, "penalties")).to_have_text(best_within(1, free) + best_within(2, free))
-    for contour, power in zip(page.locator(".contour.bold").all(), (1, 2), strict=True):
-        points = [map(float, point.split(",")) for point in contour.get_attribute("points").split()]
-        norms = [sum(abs(w / 100) ** power for w in point) for point in points]
-        assert norms == pytest.approx([1] * len(norms), abs=0.005)
 
 
 def test_the_keyboard_reaches_everything(visit):
