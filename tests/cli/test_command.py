@@ -58,11 +58,18 @@ def test_eval_starts_a_private_server_and_reads_a_pipe():
     assert json.loads(done.stdout)["value"] == 3
 
 
-def test_a_terminal_gets_a_progress_bar(server, tmp_path):
+@pytest.mark.parametrize(
+    ("words", "result"),
+    [
+        ("eval mse", b"mse = 1\n"),
+        ("compare --loss mse --baseline prediction=0", b"candidate against baseline"),
+    ],
+)
+def test_a_terminal_gets_a_progress_bar(server, tmp_path, words, result):
     (tmp_path / "a.csv").write_text("prediction,target\n1,2\n")
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 80))
-    line = [*LOSSD, "eval", "mse", tmp_path / "a.csv", "--url", server.http]
+    line = [*LOSSD, *words.split(), tmp_path / "a.csv", "--url", server.http]
     done = subprocess.run(line, stdout=subprocess.PIPE, stderr=terminal, check=True)
     os.close(terminal)
     shown = b""
@@ -70,7 +77,7 @@ def test_a_terminal_gets_a_progress_bar(server, tmp_path):
         while piece := file.read(4096):
             shown += piece
     assert b"%" in shown
-    assert done.stdout.startswith(b"mse = 1\n")
+    assert done.stdout.startswith(result)
 
 
 @pytest.mark.parametrize("scheme", ["http", "grpc"])

@@ -252,3 +252,29 @@ def test_the_page_is_written_though_the_gate_fails_and_text_stays_text(lossd):
 def test_a_classifiers_page_has_calibration_curves_unasked(lossd, line, has_curves):
     assert lossd(f"{line} --json --report gate.html").json == lossd(f"{line} --json").json
     assert ("calibration_error" in Path("gate.html").read_text("utf-8")) == has_curves
+
+
+def test_a_plug_ins_last_step_is_taken_on_each_slice_and_not_on_blocks(lossd, start_server, tmp_path):
+    Path("mine-1.dist-info").mkdir()
+    Path("mine-1.dist-info/METADATA").write_text("Name: mine\nVersion: 1\n")
+    Path("mine-1.dist-info/entry_points.txt").write_text("[lossd.losses]\nmine = mine\n")
+    Path("mine.py").write_text("""
+from math import log
+from lossd_service.losses import Real, Traits, loss
+
+@loss(Traits(finish=lambda mean: (log(mean), 1 / mean, -1 / mean**2)), prediction=Real, target=Real)
+def log_mae(prediction, target):
+    return (prediction - target).abs()
+""")
+    rows = DATA.assign(new=DATA.new.where(DATA.index > 200, DATA.y))  # the first blocks have no log
+    rows.to_csv("a.csv", index=False)
+    shared = f"a.csv target=y --by sex --json --url {start_server(env={'PYTHONPATH': str(tmp_path)}).http}"
+    alone = lossd(f"eval log_mae {shared} prediction=new").json
+    paired = lossd(
+        f"compare {shared} --baseline prediction=old --candidate prediction=new --loss log_mae"
+    ).json
+    gaps = (rows.new - rows.y).abs()
+    parts = [gaps, gaps[rows.sex == "f"], gaps[rows.sex == "m"]]
+    expected = np.array([(np.log(it.mean()), stats.sem(it) / it.mean()) for it in parts])
+    for entries in ([alone, *alone["groups"]], [it["losses"]["log_mae"] for it in paired["slices"]]):
+        assert [(it["value"], it["standard_error"]) for it in entries] == pytest.approx(expected)

@@ -105,7 +105,7 @@ class RowTables:
         counted = targets.counted_targets(
             target,
             inputs.get("sample_weight"),
-            ignore_index=loss.option("ignore_index") if holds_labels else None,
+            ignore_index=None if has_classes else loss.option("ignore_index"),
             lengths=inputs.get("target_lengths"),
             axis=(loss.option("axis") or -1) if has_classes else None,
         )
