@@ -20,7 +20,7 @@ class _WithoutPandas:
 
 
 def trim() -> None:
-    sys.meta_path.insert(0, _WithoutPandas())  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _WithoutPandas())
     gc.set_threshold(100_000)  # few searches for cycles among the imports,
     atexit.register(gc.freeze)  # and none at the end
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):

@@ -56,8 +56,8 @@ class _Comparison:
         args, label = self._args, flags.file_name(file) if len(sides) == 1 else ""
         wanted = [name for side in sides for name in side.request.wanted()] + flags.columns(args)
         with open_source(file, wanted, args.encoding) as source:
-            grouping = (args.by, args.cluster) if sides[-1].is_candidate else ((), None)
-            self._keys = keys = map_keys(source.table, *grouping, args.id)
+            by, cluster = (args.by, args.cluster) if sides[-1].is_candidate else ((), None)
+            self._keys = keys = map_keys(source.table, by, cluster, args.id)
             if (args.worst or args.report) and not keys.id:
                 keys.shown = id_columns(source.table)
                 self._row_names = RowNames(self._work, *keys.shown) if keys.shown else None

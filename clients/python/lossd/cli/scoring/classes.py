@@ -70,7 +70,8 @@ def label_columns(model: Model, batch: Batch, classes: Classes | None) -> list[s
 
 def check_labels(model: Model, block: Block, classes: Classes | None) -> list[str]:
     """Refuses text labels with no `classes`, and classes that do not fit the model's columns. Gives notes."""
-    name, notes = model.output, []
+    name = model.output
+    notes: list[str] = []
     if name not in block.inputs:
         return notes
     output, outputs = block.inputs[name], (model.columns | model.constants)[name]

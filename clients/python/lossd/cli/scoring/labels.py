@@ -89,7 +89,7 @@ def _spelled(name: str, values: pa.Array) -> pa.DictionaryArray:
 
 
 def _single_values(name: str, cells: Cells) -> pa.Array:
-    if str(getattr(cells, "type", "")).startswith(_BYTES):
+    if not isinstance(cells, np.ndarray) and str(cells.type).startswith(_BYTES):
         texts = [
             it.decode(errors="backslashreplace") if isinstance(it, bytes) else it for it in cells.to_pylist()
         ]

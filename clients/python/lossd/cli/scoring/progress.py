@@ -1,7 +1,7 @@
 """What a terminal shows while a command works."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 
 from lossd.cli.formats import Source
@@ -10,7 +10,7 @@ from lossd.cli.scoring.rows import Rows
 from lossd.report.text import printable
 
 
-def with_progress(source: Source, rows: Rows, name: str = "") -> Iterator[list[Block]]:
+def with_progress(source: Source, rows: Rows, name: str = "") -> Generator[list[Block], None, None]:
     if not sys.stderr.isatty():
         yield from rows
         return
