@@ -89,3 +89,10 @@ def test_a_file_feeds_a_run_that_has_its_loss_among_others(lossd, names, server)
 )
 def test_a_mistake_gets_its_remedy(lossd, names, line, message):
     assert message in lossd(line).error
+
+
+def test_a_shard_of_one_class_feeds_a_run_of_auc(lossd, names):
+    for label, scores in ((0, "a,0.1\nb,0.6"), (1, "c,0.4\nd,0.9")):
+        Path("b.csv").write_text(f"id,p\n{scores}\n")
+        assert lossd(f"eval auc b.csv probabilities=p target={label} --id id --run {names[0]}").status == 0
+    assert lossd(f"runs {names[0]} --json").json["slices"][0]["losses"]["auc"]["value"] == 0.75

@@ -50,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    connection.require("eval", "pyarrow", "tqdm", *(["matplotlib"] if args.plot else []))
+    connection.require("eval", "pyarrow", "tqdm", "duckdb", "scipy", *(["matplotlib"] if args.plot else []))
     flags.check_input(args.file)
     flags.check_output("--terms", args.terms, (".csv", ".tsv", ".txt", ".jsonl", ".parquet", ""), [args.file])
     flags.check_output("--plot", args.plot, (".png", ".svg", ".pdf"), [args.file])

@@ -50,7 +50,7 @@ def evaluate(args: argparse.Namespace) -> int:
         return 0
     if args.by:
         print_notes([f"--max judged the whole file, not each slice{outcome.above(args.max)}"])
-    if outcome.slices[0]["value"] > args.max:
+    if (value := outcome.slices[0]["value"]) is None or value > args.max:
         print(f"{outcome.headline()}, which is above --max {args.max}", file=sys.stderr)
         return ABOVE_MAX
     return 0

@@ -1,7 +1,7 @@
 """For what one pass cannot give: clusters, the measures, a check of the ids, and a run."""
 
 from lossd.cli.eval.feeding import Feed
-from lossd.cli.eval.slices import Slice
+from lossd.cli.eval.slices import Slice, nothing_counts
 from lossd.cli.scoring.blocks import Block
 from lossd.cli.scoring.progress import stage
 from lossd.cli.scoring.rows import Rows
@@ -35,8 +35,10 @@ class KeptRows:
         with stage("adding up"):
             report = summarize(self._work, rows, None, self._keys.by, self._keys.cluster, confidence)
         slices = [{"by": it["by"], "rows": it["rows"], **it["losses"][name]} for it in report["slices"]]
-        if slices[0]["value"] is None:
-            raise CommandError(f"{name} has no value: no row counts, or those that do are of one class")
+        if not slices[0]["count"]:
+            raise nothing_counts()
+        if slices[0]["value"] is None and not self._feed:  # a run may have other rows
+            raise CommandError(f"{name} has no value, as when auc sees only one class")
         if self._feed:
             with stage("sending the rows"):
                 self._feed.send()

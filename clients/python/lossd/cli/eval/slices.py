@@ -19,6 +19,10 @@ Slice = dict[str, Any]  # by, rows, value, sum, count, standard_error and interv
 Key = tuple[str | None, ...]  # a slice's value in each column
 
 
+def nothing_counts() -> CommandError:
+    return CommandError("no row counts: each has weight 0 or an ignored label")
+
+
 class Slices:
     def __init__(self, scorer: Scorer, by: Sequence[tuple[str, ...]]) -> None:
         self._scorer = scorer
@@ -41,7 +45,7 @@ class Slices:
     def slices(self, confidence: float) -> list[Slice]:
         """The whole file comes first."""
         if not self._reduction.count:
-            raise CommandError("no row counts: each has weight 0 or an ignored label")
+            raise nothing_counts()
         total = self._reduction.result()
         (whole,) = self._entries(self._groupings[0].means.whole(), confidence)
         slices = [{"by": {}, **whole, "value": total.value, "sum": total.sum, "count": total.count}]

@@ -35,7 +35,10 @@ class Scorer:
         if loss.description["finish"]:  # which may have no value on one block alone
             self._options["finish"] = "false"
         is_unweighted = model.taken[loss.name] in loss.description["forms"] and "scale" not in loss.options
-        self._terms_are_rows = is_unweighted and not loss.rows_interact and not loss.description["finish"]
+        has_terms = any(
+            "none" in it["choices"] for it in loss.description["options"] if it["name"] == "reduction"
+        )
+        self._terms_are_rows = is_unweighted and has_terms and not loss.rows_interact
 
     def inputs(self, block: Block) -> dict[str, Any]:
         """Those that the loss takes, as the server must get them."""
