@@ -36,8 +36,11 @@ def model_metadata(name: str, version: str) -> dict[str, Any]:
     The protocol cannot say "one of" or "any rank", and load tools send and ask for all that is listed.
     """
     loss = find_model(name, version)
-    inputs = [_tensor(name, np.array(loss["example"][name])) for name in loss["forms"][0]]
     differentiable = {entry["name"] for entry in loss["inputs"] if entry["differentiable"]}
+    inputs = [
+        _tensor(name, np.array(loss["example"][name], float if name in differentiable else None))
+        for name in loss["forms"][0]
+    ]
     outputs = [{"name": name, "datatype": "FP64", "shape": [1]} for name in TOTALS]
     outputs += [it | {"name": f"gradients.{it['name']}"} for it in inputs if it["name"] in differentiable]
     return {"name": name, "versions": [VERSION], "platform": "lossd", "inputs": inputs, "outputs": outputs}
