@@ -109,11 +109,11 @@ def _call(case: Case, width: int) -> tuple[str, bool, dict[str, Any]]:
 
 
 def _seconds(driver: Driver, call: tuple[str, bool, dict[str, Any]]) -> float:
-    started = time.perf_counter()
+    started = time.process_time()
     (outcome,) = driver.together([call])
     if isinstance(outcome, Exception) or ("compiled", "cpu") not in driver.ran:
         raise WrongReply(f"{call[0]} ran on {driver.ran} and gave {outcome}")
-    return time.perf_counter() - started
+    return time.process_time() - started
 
 
 def count(_: argparse.Namespace) -> Iterator[Line]:
