@@ -115,7 +115,8 @@ def test_fits_fit_their_schemas(http, document, errors_in):
             assert errors_in(operation["requestBody"], example) == []
             assert errors_in(operation["requestBody"], example | loss["example"])
             assert errors_in(operation["responses"][str(reply.status_code)], reply.json()) == []
-            fitted |= {loss["name"]} if reply.is_success else set()
+            assert reply.is_success, reply.text
+            fitted.add(loss["name"])
     assert fitted >= {"mse", "binary_cross_entropy", "cross_entropy"}
 
 

@@ -11,7 +11,7 @@ from lossd.client.geometry import with_defaults
 from lossd.errors import InvalidArgument
 from lossd.result import Result
 
-_FINISHED_AT_ONCE = 1 << 14
+FINISHED_AT_ONCE = 1 << 14
 
 
 class Reduction:
@@ -55,8 +55,8 @@ class Reduction:
         values, counted = np.full(sums.shape, uncounted), (counts != 0) & ~np.isnan(sums)
         sums, counts, scale = sums[counted], counts[counted], float(self._options["scale"])
         if str(self._options.get("finish", False)).lower() not in ("false", "0"):
-            for start in range(0, len(sums), _FINISHED_AT_ONCE):  # only the service has the last step
-                part = slice(start, start + _FINISHED_AT_ONCE)
+            for start in range(0, len(sums), FINISHED_AT_ONCE):  # only the service has the last step
+                part = slice(start, start + FINISHED_AT_ONCE)
                 totals = {"sum": sums[part], "count": counts[part], "reduction": self._options["reduction"]}
                 sums[part] = self._client.loss(self._description["name"], **totals, scale=scale).values
             values[counted] = sums

@@ -39,5 +39,9 @@ def add_to(document: Json) -> None:
 
 def _example(loss: Json) -> Json:
     rest = dict(loss["example"])
-    rows = len(rest.pop(loss["forms"][0][0]))
-    return {"features": [[1 + row, 2 - row / 2] for row in range(rows)], **rest, "l2": 0.1}
+    output = rest.pop(loss["forms"][0][0])
+    if "target" not in rest and isinstance(output[0], list):  # then only a start shows the model's shape
+        rest |= {"coefficients": [[0.1 * at, 0] for at in range(len(output[0]))], "fit_intercept": False}
+    if any(option["name"] == "squared" for option in loss["options"]):  # which smooths a hinge
+        rest["squared"] = True
+    return {"features": [[1 + row, 2 - row / 2] for row in range(len(output))], **rest, "l2": 0.1}

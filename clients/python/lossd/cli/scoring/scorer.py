@@ -12,6 +12,7 @@ from lossd.cli.scoring.blocks import Block
 from lossd.cli.scoring.mapping import Model
 from lossd.cli.scoring.request import Loss
 from lossd.cli.terminal import CommandError, listed
+from lossd.client.reduction import FINISHED_AT_ONCE
 from lossd.errors import InvalidArgument, ResourceExhausted
 from lossd.report.inference import Finish
 from lossd.report.workspace import Workspace
@@ -91,8 +92,13 @@ class Scorer:
         """The last step from a mean to the value. Only the service has it."""
 
         def through_the_service(means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            reply = self.client.gradient(self.loss.description["name"], sum=means, count=np.ones_like(means))
-            return reply.values, reply.gradients["sum"]
+            name, parts = (
+                self.loss.description["name"],
+                np.array_split(means, 1 + len(means) // FINISHED_AT_ONCE),
+            )
+            replies = [self.client.gradient(name, sum=part, count=np.ones_like(part)) for part in parts]
+            values, slopes = zip(*((it.values, it.gradients["sum"]) for it in replies), strict=True)
+            return np.concatenate(values), np.concatenate(slopes)
 
         return through_the_service if self.loss.description["finish"] else None
 
