@@ -10,7 +10,9 @@ _LONGEST = 256  # characters of a caller's text; gRPC limits the size of metadat
 
 
 def describe_error(error: LossdError) -> pb.Error:
-    return pb.Error(**error.describe() | {"index": _signed(error)})
+    return pb.Error(
+        code=error.code, message=error.message, field=error.field, index=_signed(error), ref=error.ref
+    )
 
 
 def read_error(error: pb.Error) -> LossdError:

@@ -72,7 +72,7 @@ class Hessian:
         def times(vector: np.ndarray) -> np.ndarray:
             parameters = vector.reshape(self._ridge.shape) * ~self._fixed
             move = self._design.times(parameters)
-            slopes = np.multiply(move, bends, out=move) if self._loss.is_elementwise else change(move)
+            slopes = move * bends if self._loss.is_elementwise and bends is not None else change(move)
             return (self._design.transposed_times(slopes) * ~self._fixed + self._ridge * parameters).ravel()
 
         if not self.is_matrix:
@@ -98,7 +98,7 @@ class Hessian:
     def _gathered(self, pairs: Iterator[tuple[int, int, np.ndarray]]) -> Matrix:
         """From each sampled row's second derivative by each pair of its outputs."""
         assert self._sample
-        matrix = np.zeros(self._ridge.shape * 2)
+        matrix: np.ndarray = np.zeros(self._ridge.shape * 2)
         for one, other, bends in pairs:
             matrix[:, one, :, other] = matrix[:, other, :, one] = self._design.gram(
                 self._sample, bends * self._sample.weights

@@ -96,8 +96,8 @@ class Newton:
             curvature = self._hessian.at(self.point, reach, self._width)
             if self._has_l1:
                 effort = (1e-4, 50 + gradient.size) if self._hessian.is_matrix else (accuracy, 4)
-                flat = (it.ravel() for it in (self.parameters, gradient, self._penalty.l1))
-                step = proximal_step(curvature, *flat, *effort).reshape(gradient.shape)
+                start, slopes, l1 = (it.ravel() for it in (self.parameters, gradient, self._penalty.l1))
+                step = proximal_step(curvature, start, slopes, l1, *effort).reshape(gradient.shape)
             else:
                 step = curvature.solve(-gradient.ravel(), accuracy).reshape(gradient.shape)
             step[level] -= step[level].mean(1, keepdims=True)

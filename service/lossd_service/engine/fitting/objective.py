@@ -3,7 +3,8 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,8 @@ _MODEL_OPTIONS = {*PENALTIES, "n_features", "scale", "dtype"}
 _TOGETHER = 1 << 18  # elements of the calls that are made at once
 
 
-class Point(NamedTuple):
+@dataclass(slots=True)
+class Point:
     """Arrays have a row for each row of features, and a column for each of the model's outputs."""
 
     output: np.ndarray

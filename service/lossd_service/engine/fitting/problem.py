@@ -45,7 +45,7 @@ class Problem:
         self.fixed = np.append(
             (design.scale[:-1] == math.inf) & ~start[:-1].any(1), not request.fit_intercept
         )
-        self.level = ~self.penalty.l1.any(1) & self._is_level()
+        self.level: np.ndarray = ~np.asarray(self.penalty.l1.any(1)) & self._is_level()
         start[self.level] -= start[self.level].mean(1, keepdims=True)
 
     def reply(self, parameters: np.ndarray, point: Point, iterations: int) -> Fit:
