@@ -37,7 +37,6 @@ class Runs:
 
     def __init__(self, engine: Engine, ledger: Ledger, budget: int, query_threads: int) -> None:
         """`budget` is the memory of all requests together, of which one query may take a share."""
-        pa.set_memory_pool(pa.system_memory_pool())  # the heap that a worker watches, and gives back
         self._directory = Directory(ledger)
         self._directory.recover()
         self._query_memory, self._query_threads = int(budget * _QUERY_SHARE), query_threads
@@ -127,7 +126,7 @@ class Runs:
             yield thread, work, run, baseline
         finally:
             work.interrupt()
-            closed = asyncio.wrap_future(thread.submit(work.close))
+            closed = asyncio.wrap_future(thread.submit(_close, work))
             thread.shutdown(wait=False)
             await asyncio.shield(closed)
 
@@ -153,6 +152,11 @@ class Runs:
 
     def _on_thread(self, work: Callable[[], T]) -> asyncio.Future[T]:
         return asyncio.wrap_future(self._threads.submit(work))
+
+
+def _close(work: Workspace) -> None:
+    work.close()
+    pa.default_memory_pool().release_unused()  # Arrow's heap is not the one that a worker gives back
 
 
 def _describe(run: Run) -> dict[str, Any]:
