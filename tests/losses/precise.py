@@ -301,7 +301,7 @@ TABLE = [
         {"temperature": 3, "reverse": True},
         "logits teacher_logits",
         lambda z, t: 9 * kl(*(softmax([it / 3 for it in row]) for row in (z, t))),
-        grid(ROWS, [[70, 1, 3], [0.01, 20, 1]]),
+        grid(ROWS, [[70, 1, 3], [2**-7, 20, 1]]),
     ),
     ("cosine", {}, "prediction target", lambda p, t: 1 - dot(p, t) / mp.norm(p) / mp.norm(t), ANGLES),
     (
