@@ -1,6 +1,6 @@
 """Whole fits on stored data, beside the quickest of glum's and scikit-learn's solvers, to the same optimum.
 
-python -m benchmarks.fits [CASE…] [--shrink N] [--json FILE]    (needs `pip install glum`)
+python -m benchmarks.fits [CASE…] [--shrink N] [--json FILE]
 
 A peer is timed at the loosest tolerance that brings its J within `GAP` of the lowest found.
 lossd runs at its default.

@@ -17,6 +17,7 @@ from lossd.cli.bench.inputs import draw_call
 from lossd.cli.bench.probe import Probe
 from lossd.tensors import DTYPES
 
+USUAL = {"--duration": 0.4, "--json": "out.json"}
 PREPARING = 18  # requests before the load: the catalogue, 16 lone calls and one to connect
 
 
@@ -25,7 +26,9 @@ def bench(tmp_path):
     """Runs the command. What it returns also has the `steps` of the JSON."""
 
     def run(url, *words):
-        command = [sys.executable, "-m", "lossd", "bench", "--url", url, "--duration=0.4", "--json=out.json"]
+        given = {word.partition("=")[0] for word in words}
+        usual = [f"{flag}={value}" for flag, value in USUAL.items() if flag not in given]
+        command = [sys.executable, "-m", "lossd", "bench", "--url", url, *usual]
         done = subprocess.run([*command, *words], cwd=tmp_path, capture_output=True, text=True)
         written = tmp_path / "out.json"
         done.steps = json.loads(written.read_text())["steps"] if written.exists() else None

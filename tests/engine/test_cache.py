@@ -78,7 +78,7 @@ def test_the_costliest_kernel_is_built_first_and_the_queue_is_counted(compiling,
     assert driver.engine.kernels.info()["building"] == 3
     release.set()
     driver.engine.kernels.wait()
-    assert ordered == ["mae", "huber", "mse"]
+    assert list(dict.fromkeys(ordered)) == ["mae", "huber", "mse"]  # an order with no file is placed again
 
 
 @pytest.mark.compiled

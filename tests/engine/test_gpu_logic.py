@@ -102,7 +102,8 @@ def test_linear_models_give_the_hosts_numbers(case, gpu, host):
     fields["features"] = RANDOM.random((200, 7))
     fields["features"][1] = math.nan  # under weight 0
     if case.form.outputs:
-        fields["wrt"] = ["features", "coefficients", "intercept"]
+        # Where a shift changes nothing, the intercept's gradient is rounding alone.
+        fields["wrt"] = ["features", "coefficients", *["intercept"] * case.loss.traits.intercept]
     gpu.engine.gpu.feature_bytes = 4000
     for features in (fields["features"], gpu.put(fields["features"])):
         same(gpu.full(case, fields | {"features": features}), host.full(case, fields))

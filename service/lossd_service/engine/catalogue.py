@@ -90,6 +90,7 @@ def _describe(loss: Loss) -> dict[str, Any]:
         "layouts": [
             [[name, it.axes.name.lower()] for name, it in form.inputs.items()] for form in loss.forms
         ],
+        "row_length": usual.inputs[usual.first].length or None,
         "forms": [list(inputs) for inputs in by_inputs],
         "inputs": [_input(loss, name) for name in fields.input_names(loss)],
         "options": [_option(*entry) for entry in fields.options_of(loss).items()],

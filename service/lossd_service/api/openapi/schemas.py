@@ -61,6 +61,7 @@ class LossDescription(BaseModel):
         description="Options' choices that make `count` the examples."
     )
     layouts: list[list[list[str]]] = Field(description="For each way to call it, the inputs' names and axes.")
+    row_length: int | None = Field(description="The length that each row must have, if that is fixed.")
     forms: list[list[str]] = Field(description="The sets of required inputs, the usual one first.")
     inputs: list[InputDescription]
     options: list[OptionDescription]

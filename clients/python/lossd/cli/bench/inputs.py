@@ -18,14 +18,20 @@ def draw_call(
     axis = defaults.get("axis") or -1
     with suppress(ValueError):  # the server will say what is wrong with it
         axis = int(call.get("axis", axis))
-    first = examples[description["forms"][0][0]]
-    if (
-        first.ndim == 3 and len(shape) == 2
-    ):  # sequences: they get the example's steps, and room for its labels
-        shape = (shape[0], first.shape[1], max(shape[1], first.shape[2]))
+    first, layout = examples[description["forms"][0][0]], dict(description["layouts"][0])
+    if first.ndim == 3 and len(shape) == 2:  # sequences get the example's steps
+        shape = (shape[0], first.shape[1], shape[1])
+    if {"list", "some_classes"} & {*layout.values()}:  # room for the classes that the example names
+        shape = (*shape[:-1], max(shape[-1], first.shape[-1]))
+    if "elementwise" in defaults and first.ndim == 1 and "axis" not in call:
+        call.setdefault("elementwise", True)
     axis %= len(shape)
 
     for name, example in examples.items():
+        if description["row_length"] or layout[name] == "some_classes":  # a row's values go together
+            rows = example[random.integers(len(example), size=shape[:axis] + shape[axis + 1 :])]
+            call[name] = np.moveaxis(rows, -1, axis).astype(dtype)
+            continue
         if kinds[name] == "shared":
             size = (shape[axis],) * example.ndim
         elif example.shape == first.shape:
