@@ -1,4 +1,4 @@
-"""The C++ that comes before every kernel: Inductor's own header, the elementary functions, and long sums."""
+"""The C++ that comes before every kernel: Inductor's own header, and quicker stand-ins for parts of it."""
 
 import math
 from collections.abc import Callable
@@ -56,6 +56,19 @@ FUNCTIONS
 }
 #endif
 """
+# Between masks of int32 and of float64, torch goes one lane at a time. By way of int64 it takes whole vectors.
+_MASKS = """
+#if INDUCTOR_USE_VECTOR_TYPES()
+template <class To, int M, class From, int N>
+struct at::vec::VecMaskCast<To, M, From, N, std::enable_if_t<
+    std::is_same_v<void(To, From), void(int, double)> && N == 2 * M
+    || std::is_same_v<void(To, From), void(double, int)> && M == 2 * N>> {
+  static C10_ALWAYS_INLINE VecMask<To, M> apply(const VecMask<From, N>& mask) {
+    return mask.template cast<int64_t, std::max(M, N)>().template cast<To, M>();
+  }
+};
+#endif
+"""
 _TYPES = {torch.float32: "float", torch.float64: "double", torch.int32: "int32_t", torch.int64: "int64_t"}
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "lt": "<", "gt": ">", "eq": "=="}
 _SIGNS |= {"__lshift__": "<<", "__rshift__": ">>"}
@@ -66,7 +79,7 @@ def prelude() -> str:
         f"struct {name} {{\n{_in_cpp(function, torch.float32)}\n{_in_cpp(function, torch.float64)}\n}};"
         for name, function in WRITTEN_OUT.items()
     ]
-    return INCLUDE + _SUMS + _VECTORS.replace("FUNCTIONS", "\n".join(functions))
+    return INCLUDE + _SUMS + _MASKS + _VECTORS.replace("FUNCTIONS", "\n".join(functions))
 
 
 def _in_cpp(function: Callable[[Tensor], Tensor], dtype: torch.dtype) -> str:
