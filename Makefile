@@ -11,7 +11,7 @@ serve: $(VENV)/.server  ## flags go in FLAGS: make serve FLAGS="--workers 1"
 	$(BIN)/lossd serve $(FLAGS)
 
 test: $(VENV)/.test
-	$(PYTEST) --dist loadfile -m "not ($(SLOW))" --ignore tests/playground --ignore tests/adapters/test_boosting.py
+	$(PYTEST) --dist loadfile -m "not ($(SLOW))" --ignore tests/playground --ignore tests/boosting
 
 test-slow: $(VENV)/.dev  ## needs the programs that .ci/install-tools installs
 	$(PYTEST) -m "compiled or triton"
