@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .inputs import Axes, Finite
-from .numerics import step
+from .numerics import stacked, step
 from .registry import Rule, Terms, Traits, loss
 
 Box = replace(
@@ -65,7 +65,7 @@ def giou(prediction: Tensor, target: Tensor) -> Terms:
         return (outer * outside + (1 - outer) * inside) * along.unit
 
     def gradient() -> Tensor:
-        return torch.stack([-outward(x, y, 0), -outward(y, x, 0), outward(x, y, 1), outward(y, x, 1)], -1)
+        return stacked([-outward(x, y, 0), -outward(y, x, 0), outward(x, y, 1), outward(y, x, 1)], prediction)
 
     rules = [
         Rule(name, x.ordered[at] & y.ordered[at], _INSIDE_OUT)

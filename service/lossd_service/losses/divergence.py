@@ -9,7 +9,6 @@ from .extremes import finite, through_softmax
 from .inputs import Axes, Distribution, Input, Logits, TargetDistribution
 from .numerics import Comparison, Softmax, or_zero
 from .options import flag, temperature
-from .ordering import ascending
 from .registry import Rule, Terms, Traits, loss
 from .series import NEAR, exp_excess, split_entropy
 
@@ -91,7 +90,7 @@ _EXAMPLE = {"teacher_indices": [[0, 1], [2, 0]], "teacher_log_probs": [[-0.4, -1
 
 
 @loss(
-    Traits(compiled=False, arrays=56, example=_EXAMPLE),
+    Traits(arrays=56, example=_EXAMPLE),
     logits=Logits,
     teacher_indices=TeacherIndices,
     teacher_log_probs=TeacherLogProbs,
@@ -130,10 +129,17 @@ def topk_distillation(logits: Tensor, teacher_indices: Tensor, teacher_log_probs
         spread = others.mul_((slopes[..., -1:] / total).where(total > 0, 0.0))
         return spread.scatter_add_(-1, indices, slopes[..., :-1])
 
-    ordered = ascending(teacher_indices.where(listed, math.nan))
     rules = [
         Rule("teacher_indices", is_class | ~listed, f"but there are {classes} classes (0 to {classes - 1})"),
-        Rule("teacher_indices", (ordered[..., 1:] != ordered[..., :-1]).all(-1), "names a class twice"),
+        Rule("teacher_indices", _are_distinct(indices, listed, classes), "names a class twice"),
         Rule("teacher_log_probs", surplus[..., 0] <= _SLACK, "has probabilities that sum to more than 1"),
     ]
     return Terms(value.relu().to(logits.dtype), backward=backward, rules=rules)
+
+
+def _are_distinct(indices: Tensor, listed: Tensor, classes: int) -> Tensor:
+    """Each entry writes its position under its class and reads it back. Padding has places of its own."""
+    positions = torch.arange(indices.shape[-1], dtype=torch.int32, device=indices.device).expand_as(indices)
+    places = indices.where(listed, classes + positions)
+    written = positions.new_empty(*indices.shape[:-1], classes + indices.shape[-1])
+    return (written.scatter_(-1, places, positions).gather(-1, places) == positions).all(-1)

@@ -24,11 +24,20 @@ def signs(target: Tensor) -> Tensor:
     return 2 * target.relu() - 1
 
 
+def _is_turned(rows: Tensor) -> bool:
+    """Whether the rows lie across memory. What is made for them must too, or all that follows is turned."""
+    return rows.dim() > 2 and rows.stride(-2) == 1
+
+
+def stacked(columns: list[Tensor], like: Tensor) -> Tensor:
+    return torch.stack(columns, -2).mT if _is_turned(like) else torch.stack(columns, -1)
+
+
 def one_hot(labels: Tensor, rows: Tensor) -> Tensor:
     """A mask of each row's label. Indices as wide as the rows' numbers share their vector lanes."""
     index = torch.int64 if rows.dtype == torch.float64 else torch.int32
     positions = torch.arange(rows.shape[-1], dtype=index, device=rows.device)
-    if rows.dim() > 2 and rows.stride(-2) == 1:  # laid out like the rows, or all that follows is transposed
+    if _is_turned(rows):
         return (positions[:, None] == labels.to(index)[..., None, :]).mT
     return positions == labels.to(index)[..., None]
 
