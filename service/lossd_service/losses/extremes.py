@@ -69,4 +69,6 @@ class Direction:
 
     def chord(self, other: "Direction") -> Tensor:
         """The difference of the unit vectors, taken before they are rounded."""
-        return (self._rows * self._inverse - other._rows * other._inverse).to(self._dtype)
+        # The clamp keeps a compiler from fusing one product into the difference, so equal rows give 0.
+        ours, theirs = ((it._rows * it._inverse).clamp(max=1) for it in (self, other))
+        return (ours - theirs).to(self._dtype)
