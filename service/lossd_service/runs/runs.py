@@ -14,6 +14,7 @@ from lossd.errors import DataLoss, Internal, InvalidArgument, NotFound
 from lossd.report.rows import Rows
 from lossd.report.workspace import Workspace
 from lossd_service.engine import Engine
+from lossd_service.engine.large.executor import yield_to_the_loop
 from lossd_service.runs.definition import Definition, check_name
 from lossd_service.runs.disk.directory import Directory, Run
 from lossd_service.runs.queries import Export, Query, snapshot
@@ -120,7 +121,7 @@ class Runs:
         memory = min(_LEAST_MEMORY + rows * _MEMORY_PER_ROW, self._query_memory)
         hold(memory)
         # A thread of its own keeps the steps in order, so the clean-up comes last even after a cancellation.
-        thread = ThreadPoolExecutor(1, "lossd-query")
+        thread = ThreadPoolExecutor(1, "lossd-query", initializer=yield_to_the_loop)
         work = Workspace(max(memory, _LEAST_WORKSPACE), self._query_threads)
         try:
             yield thread, work, run, baseline

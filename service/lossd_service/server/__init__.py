@@ -15,6 +15,8 @@ _ENVIRONMENT = {
     "MKL_NUM_THREADS": "1",
     # Workers fork before gRPC starts, and its fork handlers would only slow their own subprocesses.
     "GRPC_ENABLE_FORK_SUPPORT": "0",
+    # Arrow's usual heap takes huge pages, and clearing those holds small calls up during a report.
+    "ARROW_DEFAULT_MEMORY_POOL": "jemalloc",
 }
 
 

@@ -18,7 +18,11 @@ from ..job import Job
 Item = TypeVar("Item")
 T = TypeVar("T")
 
-_YIELDING = 5 if sys.platform == "linux" else 0  # with every core on large calls, the loop goes first
+
+def yield_to_the_loop() -> None:
+    """With every core busy, the loop then goes before this thread, and before any that it starts."""
+    if sys.platform == "linux":  # elsewhere a priority is the whole process's
+        os.nice(5)
 
 
 class Executor:
@@ -66,7 +70,7 @@ class Executor:
     @np.errstate(all="ignore")
     def _serve(self) -> None:
         torch.set_num_threads(1)
-        os.nice(_YIELDING)  # on Linux this is per thread
+        yield_to_the_loop()
         while advance := self._queue.get():
             if advance():
                 self._queue.put(advance)
