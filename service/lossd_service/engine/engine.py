@@ -124,13 +124,11 @@ class Engine:
             checks,
         )
 
-        async def run(inputs: Mapping[str, np.ndarray], own: Mapping[str, Any]) -> Result:
+        def call(inputs: Mapping[str, np.ndarray], own: Mapping[str, Any]) -> Job:
             prepared = self._prepared(loss, True, _signature(inputs), tuple(own.items()), False)
-            return await self.run(
-                Job(prepared, inputs, own, {name: refs[name] for name in refs.keys() & inputs.keys()})
-            )
+            return Job(prepared, inputs, own, {name: refs[name] for name in refs.keys() & inputs.keys()})
 
-        job.task = lambda: fit.start_fit(job, request, self._runtime, self.cpu.lanes, run)
+        job.task = lambda: fit.start_fit(job, request, self._runtime, self.cpu.lanes, call, self.run)
         return job
 
     def submit(self, job: Job, done: Callable[[Outcome], object]) -> None:

@@ -1,6 +1,7 @@
 """A fit from its start to its reply. It runs on a thread of its own, and hands its blocks to the engine's."""
 
 import asyncio
+import contextlib
 import math
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -27,7 +28,8 @@ from .request import FitRequest
 from .sparse_design import SparseDesign
 
 T = TypeVar("T")
-Call = Callable[[Mapping[str, np.ndarray], Mapping[str, Any]], Awaitable[Result]]
+Call = Callable[[Mapping[str, np.ndarray], Mapping[str, Any]], Job]
+Run = Callable[[Job], Awaitable[Result]]
 
 _OUTPUTS, _PARAMETERS, _MATRICES = 16, 30, 5  # arrays of each kind that a fit holds at once
 _LEAST_MEMORY = 16 << 20  # which also bounds the threads
@@ -48,8 +50,10 @@ def memory(request: FitRequest, lanes: int) -> int:
     return _LEAST_MEMORY + 8 * numbers
 
 
-def start_fit(job: Job, request: FitRequest, runtime: Runtime, lanes: int, call: Call) -> Awaitable[Fit]:
-    """`call` makes a gradient call to the job's loss."""
+def start_fit(
+    job: Job, request: FitRequest, runtime: Runtime, lanes: int, call: Call, run: Run
+) -> Awaitable[Fit]:
+    """`call` prepares a gradient call to the job's loss, and `run` has the engine answer it."""
     loop = asyncio.get_running_loop()
 
     def on_loop(work: Coroutine[Any, Any, T]) -> T:
@@ -62,23 +66,23 @@ def start_fit(job: Job, request: FitRequest, runtime: Runtime, lanes: int, call:
         else:
             add(work(*items))
 
-    async def outcome(
-        inputs: Mapping[str, np.ndarray], options: Mapping[str, Any]
-    ) -> Result | InvalidArgument:
+    async def outcome(one: Job) -> Result | InvalidArgument:
         try:
-            return await call(inputs, options)
+            return await run(one)
         except InvalidArgument as error:
             return error
 
-    async def outcomes(
+    def outcomes(
         calls: list[dict[str, np.ndarray]], options: Mapping[str, Any]
     ) -> list[Result | InvalidArgument]:
+        """Small calls are one batch on this thread, since a trip to the loop takes longer than they do."""
         job.stop_if_cancelled()
-        if len(calls) == 1:
-            return [await outcome(calls[0], options)]
-        return await asyncio.gather(
-            *(outcome(inputs, options) for inputs in calls)
-        )  # so that they share a batch
+        jobs = [call(inputs, options) for inputs in calls]
+        results: list[Result | None] = [None] * len(jobs)
+        if entry := jobs[0].entry:
+            with contextlib.suppress(InvalidArgument):  # the engine will say so again, for each
+                results = entry.runner.run(jobs)[0]
+        return [result or on_loop(outcome(one)) for result, one in zip(results, jobs, strict=True)]
 
     @np.errstate(all="ignore")
     def work() -> Fit:
@@ -87,7 +91,7 @@ def start_fit(job: Job, request: FitRequest, runtime: Runtime, lanes: int, call:
         if job.plan.sparse:
             sparse.check_structure(job, job.plan.shapes["features"][-1], runtime.facts)
         design = (SparseDesign if job.plan.sparse else Design)(job, request.fit_intercept, fold)
-        problem = Problem(job, request, design, OutputLoss(job, lambda *calls: on_loop(outcomes(*calls))))
+        problem = Problem(job, request, design, OutputLoss(job, outcomes))
         newton = Newton(problem)
         newton.minimise()
         return problem.reply(newton.parameters, newton.point, newton.iterations)

@@ -56,7 +56,7 @@ FUNCTIONS
 }
 #endif
 """
-# Between masks of int32 and of float64, torch goes one lane at a time. By way of int64 it takes whole vectors.
+# torch casts masks between int32 and float64 a lane at a time, but by way of int64 a vector at a time.
 _MASKS = """
 #if INDUCTOR_USE_VECTOR_TYPES()
 template <class To, int M, class From, int N>
