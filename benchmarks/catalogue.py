@@ -47,11 +47,13 @@ def peers(server: Server, size: float, seconds: float) -> Iterator[Row]:
 
     with lossd.Client(server.http) as client:
 
-        def ours(loss: str, fields: dict[str, Any], expected: float | None = None) -> float:
+        def ours(
+            loss: str, fields: dict[str, Any], expected: float | None = None, call: Any = client.gradient
+        ) -> float:
             def check(result: lossd.Result) -> None:
                 close(result.sum, result.sum if expected is None else expected, 1e-9)
 
-            return 1e3 * median_seconds(lambda: client.gradient(loss, **fields), seconds, check)
+            return 1e3 * median_seconds(lambda: call(loss, **fields), seconds, check)
 
         cases, rows = int(50_000 * size), int(100_000 * size)
         data = ensembles(cases, 50)
@@ -59,6 +61,8 @@ def peers(server: Server, size: float, seconds: float) -> Iterator[Row]:
         few = ours("crps", data, score().sum())
         theirs = 1e3 * median_seconds(score, seconds)
         yield Row(f"`crps`, {cases:,}×50, ms", few, theirs, "scoringrules' value", "2× less")
+        alone = ours("crps", data, score().sum(), client.loss)
+        yield Row("the same with no gradient, ms", alone, theirs, "scoringrules' value", "")
         many = ours("crps", ensembles(max(1, cases // 1000), 50_000))
         yield Row(
             "as many numbers in ensembles of 50,000, ms", many, few, "ensembles of 50", "n log n: 2.8× more"
