@@ -66,7 +66,7 @@ def empty_axes(loss: Loss, size: int, store: Store) -> Request:
 
 def long_text(loss: Loss, size: int, store: Store) -> Request:
     """Spaces between the fields, and as many in the query and the headers as they take."""
-    body = json.dumps(loss["example"], separators=("," + " " * (size // len(loss["example"])), ":"))
+    body = json.dumps(loss["example"], separators=(",", ":" + " " * (size // len(loss["example"]))))
     padding = min(size // 100, 30_000)
     return Request(f"{_path(loss)}?{'&' * padding}", body.encode(), {"Accept": "," * padding})
 
