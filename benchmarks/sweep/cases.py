@@ -83,14 +83,15 @@ def draw(case: Case, loss: dict[str, Any]) -> dict[str, Any]:
     if _takes_sequences(loss):
         steps = max(8, math.isqrt(shape[0]))
         shape = (max(1, shape[0] // steps), steps, shape[1])
-    options = {"axis": 1} if case.layout == "nchw" and _has_option(loss, "axis") else {}
+    has_classes = loss["layouts"][0][0][1] == "classes"
+    options = {"axis": 1} if case.layout == "nchw" and has_classes else {}
     call = draw_call(loss, shape, DTYPES[case.dtype], options)
     if case.extra == "weights":
         rows = shape[:1] + shape[2:] if options else shape[:-1]
         weights = generator.random({"element": shape, "row": rows}.get(loss["term"], shape[:1]), np.float32)
         call["sample_weight"] = np.where(weights < 0.1, 0, weights)
     elif case.extra == "ignored":
-        call["target"][generator.random(call["target"].shape) < 0.1] = -100
+        call["target"] = np.where(generator.random(call["target"].shape) < 0.1, -100, call["target"])
     return call
 
 
