@@ -69,7 +69,9 @@ def test_a_builder_that_keeps_crashing_is_given_up(compiling, tmp_path, monkeypa
 
 def test_the_costliest_kernel_is_built_first_and_the_queue_is_counted(compiling, tmp_path, monkeypatch):
     ordered, release = [], threading.Event()
-    monkeypatch.setattr(orders, "order", lambda it, *_: (ordered.append(it.formula.loss), release.wait()))
+    monkeypatch.setattr(
+        cache.Kernels, "_order", lambda _, it, __: (ordered.append(it.variant.formula.loss), release.wait())
+    )
     driver = compiling(folder=tmp_path)
     driver.loss("mae", **MAE)
     eventually(lambda: ordered)
@@ -78,7 +80,7 @@ def test_the_costliest_kernel_is_built_first_and_the_queue_is_counted(compiling,
     assert driver.engine.kernels.info()["building"] == 3
     release.set()
     driver.engine.kernels.wait()
-    assert list(dict.fromkeys(ordered)) == ["mae", "huber", "mse"]  # an order with no file is placed again
+    assert ordered == ["mae", "huber", "mse"]
 
 
 @pytest.mark.compiled
